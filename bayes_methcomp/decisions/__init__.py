@@ -1,0 +1,1 @@
+"""Comparison of fits, classical analyses and planning."""

@@ -1,0 +1,1 @@
+"""The joint model in PyMC, sampled by NUTS."""

@@ -1,0 +1,76 @@
+"""The joint model in PyMC. All data, down to the priors' constants, enter as replaceable arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.estimators.bayes.inputs import Inputs
+from bayes_methcomp.estimators.bayes.marginal import Marginal
+from bayes_methcomp.model.likelihood import log_normaliser, weight_table
+from bayes_methcomp.model.priors import LogNormal
+
+
+def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] = pm.Data) -> Any:
+    """Return the `pm.Model`; `container` turns each named array into a variable."""
+    model = inputs.model
+    with pm.Model() as joint:
+        arrays = {name: container(name, array) for name, array in inputs.arrays.items()}
+        basis = {name: arrays["constants"][k] for k, name in enumerate(inputs.constant_names)}
+        basis |= {name: arrays["nodes"][k] for k, name in enumerate(inputs.node_names)}
+
+        free: dict[str, Tensor] = {}
+        # The slope comes first, since the intercept's prior may turn about the centre.
+        for name, prior in sorted(inputs.priors.distributions.items(), key=lambda item: item[0] == "differential_bias"):
+            location, scale = basis[f"{name}@location"], basis[f"{name}@scale"]
+            if name == "differential_bias":
+                location = location - basis["pivot"] * free["proportional_bias"]
+            family = pm.LogNormal if isinstance(prior, LogNormal) else pm.Normal
+            free[name] = family(name, mu=location, sigma=scale)
+        params = free | {name: pm.Deterministic(name, value) for name, value in model.derived(free, basis, pt).items()}
+
+        columns = weight_table(model, params, basis, pt)[0]
+        table = pt.stack([pt.broadcast_to(column, basis["x"].shape) for column in columns])
+        df = params.get("degrees_of_freedom")
+        integrated = Marginal()(table, arrays["subject_statistics"], arrays["windows"], 0.0 if df is None else df)[0]
+        count, frequency = arrays["reading_counts"][0], arrays["reading_counts"][1]
+        pm.Potential("readings", integrated + pt.sum(frequency * log_normaliser(count, df, pt.gammaln, pt)))
+    return joint
+
+
+def compile_density(inputs: Inputs) -> Any:
+    """Compile the model's log density and gradient on the sampler's scale.
+
+    The function takes a position, the origin and axes of the frame that it is measured in, the
+    knees of the positive parameters, and then `inputs.arrays`.
+    """
+    arrays: list[Tensor] = []
+
+    def placeholder(name: str, array: Floats) -> Tensor:
+        arrays.append(pt.tensor(name, dtype=array.dtype, shape=(None,) * array.ndim))
+        return arrays[-1]
+
+    joint = build_model(inputs, placeholder)
+    n_free = len(inputs.priors.distributions)
+    position, origin, knees = (pt.vector(name, shape=(n_free,)) for name in ("position", "origin", "knees"))
+    axes = pt.matrix("axes", shape=(n_free, n_free))
+    unbounded = origin + (axes * position).sum(axis=1)
+
+    replacements, log_jacobian = {}, 0.0
+    for k, (name, prior) in enumerate(inputs.priors.distributions.items()):
+        value = unbounded[k]
+        if isinstance(prior, LogNormal):
+            # PyMC's own variable is the logarithm.
+            softened = pt.softplus(value)
+            log_jacobian += value - softened - pt.log(softened)
+            value = pt.log(knees[k] * softened)
+        replacements[joint.rvs_to_values[joint[name]]] = value
+    with joint:
+        log_density = pm.pytensorf.rewrite_pregrad(joint.logp())
+        log_density = pytensor.graph.graph_replace(log_density, replacements) + log_jacobian
+        gradient = pytensor.grad(log_density, position)
+        return pm.compile([position, origin, axes, knees, *arrays], [log_density, gradient], mode="NUMBA", on_unused_input="ignore")

@@ -1,0 +1,41 @@
+"""Everything that one study puts into the compiled model, packed into a few arrays."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from bayes_methcomp.model.model import Values
+from bayes_methcomp.model.priors import LogNormal, Priors
+from bayes_methcomp.model.quadrature import Grid
+
+
+class Inputs:
+    """A grid and priors as arrays, with the names of their rows."""
+
+    def __init__(self, grid: Grid, priors: Priors, point: Values) -> None:
+        self.model, self.priors = grid.subjects.model, priors
+        constants = {name: float(value) for name, value in grid.basis.items() if np.ndim(value) == 0}
+        nodes = {name: value for name, value in grid.basis.items() if np.ndim(value)}
+        constants["pivot"] = priors.pivot
+        for name, prior in priors.distributions.items():
+            pair = (np.log(prior.median), prior.log_sd) if isinstance(prior, LogNormal) else (prior.mean, prior.sd)
+            constants[f"{name}@location"], constants[f"{name}@scale"] = pair
+        self.constant_names, self.node_names = list(constants), list(nodes)
+        self.arrays = {
+            "constants": np.array(list(constants.values())),
+            "nodes": np.array(list(nodes.values())),
+            "subject_statistics": grid.kernel_inputs({name: np.atleast_1d(value) for name, value in point.items()})[1],
+            "windows": grid.windows,
+            "reading_counts": np.array(np.unique(grid.subjects.count, return_counts=True)),
+        }
+
+
+@cache
+def source_key() -> str:
+    """A fingerprint of the code behind the compiled model, so that no cache outlives it."""
+    here = Path(__file__).parent
+    files = [here / f"{name}.py" for name in ("graph", "marginal")]
+    files += [here.parents[1] / "model" / f"{name}.py" for name in ("model", "shapes", "likelihood", "kernels")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,140 @@
+"""One study's posterior: its mode and curvature, its quadrature grid, and NUTS."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayes_methcomp.arrays import Floats
+from bayes_methcomp.estimators.bayes.compiled import compiled_density
+from bayes_methcomp.estimators.bayes.defaults import Start
+from bayes_methcomp.estimators.bayes.inputs import Inputs
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.quadrature import first_grid
+from bayes_methcomp.study.study import Study
+
+STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "step_size": "step_size",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+class Posterior:
+    """The density in a frame where it is close to standard normal.
+
+    A position in the frame stands for the unbounded parameters ``origin + axes @ position``.
+    """
+
+    def __init__(self, model: Model, study: Study, start: Start) -> None:
+        self.model, self.priors = model, start.priors
+        self.names = list(start.guess)
+        self.knees = np.array([start.knee.get(name, 0.0) for name in self.names])
+        self._positive = self.knees > 0
+        self._constants = model.basis(np.array([model.centre]))
+        self.origin = np.array(list(start.guess.values()))
+        scaled = self.origin[self._positive] / self.knees[self._positive]
+        self.origin[self._positive] = scaled + np.log(-np.expm1(-scaled))
+        self.axes = np.diag(list(start.error.values()))
+        self.axes[self._positive] *= np.maximum(scaled, 1)[:, None]
+        if model.bias == "linear":
+            self.axes[0, 1] = -model.centre * self.axes[1, 1]
+        self.grid = first_grid(model, study, self.point())
+        self.grid = self.grid.adapted(self.parameters(np.zeros((1, len(self.names))))).enlarged(1.5, 0.6)
+
+        # Fixed, so that the grid and hence the density do not depend on the seed.
+        probes = np.random.default_rng(0).standard_normal((10, len(self.names)))
+        probes = 1.25 * np.vstack([probes, -probes])
+        for _ in range(4):
+            moved = self._centre_on_mode()
+            coarse = self.grid
+            self.grid = self.grid.adapted(self.parameters(probes))
+            if moved < 3 or coarse.error(self.parameters(probes / 2)) < 0.1:
+                break
+
+    def parameters(self, positions: Floats) -> dict[str, Floats]:
+        """The model's parameters, free and derived, at each position."""
+        values = self.origin + positions @ self.axes.T
+        values[:, self._positive] = self.knees[self._positive] * np.logaddexp(0, values[:, self._positive])
+        free = {name: np.ascontiguousarray(column) for name, column in zip(self.names, values.T, strict=True)}
+        return free | self.model.derived(free, self._constants)
+
+    def point(self) -> dict[str, float]:
+        """The parameters at the frame's origin."""
+        return {name: float(value[0]) for name, value in self.parameters(np.zeros((1, len(self.names)))).items()}
+
+    def inputs(self) -> Inputs:
+        """The present grid and the priors, packed for the PyMC model."""
+        return Inputs(self.grid, self.priors, self.point())
+
+    def density(self) -> Callable[[Floats], tuple[float, Floats]]:
+        """The log density and its gradient, in the present frame and on the present grid."""
+        inputs = self.inputs()
+        compiled = compiled_density(inputs)
+        fixed = [np.ascontiguousarray(array) for array in (self.origin, self.axes, self.knees, *inputs.arrays.values())]
+
+        def evaluate(position: Floats) -> tuple[float, Floats]:
+            value, gradient = compiled((position, *fixed))
+            return float(value), gradient
+
+        return evaluate
+
+    def _centre_on_mode(self) -> float:
+        """Move the frame to the mode and scale it by the curvature; return the move in posterior SDs."""
+        density = self.density()
+
+        def loss(position: Floats) -> tuple[float, Floats]:
+            value, gradient = density(np.ascontiguousarray(position))
+            return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (np.inf, np.zeros(position.size))
+
+        identity = np.eye(len(self.names))
+        mode = minimize(loss, 0 * identity[0], jac=True, method="BFGS", options={"gtol": 1e-2}).x
+        shift, axes = self.axes @ mode, identity
+        # The second pass measures across a whole SD, which suits a skewed or flat-topped posterior.
+        for step in (0.05, 1.0):
+            slopes = np.array([loss(mode + step * axis)[1] - loss(mode - step * axis)[1] for axis in axes.T])
+            curvature = slopes @ axes / (2 * step)
+            values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+            axes = axes @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-3 if step < 1 else 0.25))) @ vectors.T
+        self.origin, self.axes = self.origin + shift, self.axes @ axes
+        return float(np.abs(np.linalg.solve(axes, mode)).max())
+
+    def refit_to(self, positions: Floats, probes: Floats) -> None:
+        """Adapt the grid and the frame to draws from an earlier run."""
+        self.grid = self.grid.enlarged().adapted(self.parameters(probes)).enlarged(1.15, 0.1)
+        self.origin = self.origin + self.axes @ np.median(positions, axis=0)
+        self.axes = self.axes @ np.linalg.cholesky(np.cov(positions.T) + 0.01 * np.eye(len(self.names)))
+
+    def sample(self, *, seed: int, progress: bool, **options: Any) -> tuple[Floats, dict[str, np.ndarray]]:
+        """Run NUTS; return the positions, chain after chain, and the sampler's statistics."""
+        import nutpie
+        import pyarrow
+        from nutpie.compiled_pyfunc import from_pyfunc
+
+        density, n_free = self.density(), len(self.names)
+        target = from_pyfunc(
+            n_free,
+            lambda: density,
+            lambda *_: lambda position: {"position": position},
+            [np.dtype("float64")],
+            [(n_free,)],
+            ["position"],
+            make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, n_free),
+        )
+        # A blocking call would swallow Ctrl-C and hand back part of the draws.
+        run = nutpie.sample(target, seed=seed, progress_bar=progress, blocking=False, return_raw_trace=True, **options)
+        try:
+            draws, statistics = run.wait().get_arrow_trace()
+        except BaseException:
+            run.cancel()
+            raise
+        kept = slice(options["tune"], None)
+        positions = [np.asarray(pyarrow.array(chain.column("position")).flatten()).reshape(-1, n_free)[kept] for chain in draws]
+        return np.concatenate(positions), {
+            name: np.concatenate([chain.column(column).to_numpy()[kept] for chain in statistics])
+            for column, name in STATISTICS.items()
+        }

@@ -1,0 +1,1 @@
+"""Taffé's two-stage empirical-Bayes estimator."""

@@ -1,0 +1,115 @@
+"""`fit_eb`: both stages, put together as a Fit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_methcomp.errors import DataError, require_choice, require_count
+from bayes_methcomp.estimators.eb.first_stage import FirstStage
+from bayes_methcomp.estimators.eb.published import half_normal_lines
+from bayes_methcomp.estimators.eb.sd_curves import SdCurves
+from bayes_methcomp.estimators.eb.second_stage import SecondStage
+from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.model.model import SD_LINKS
+from bayes_methcomp.model.setup import place_model
+from bayes_methcomp.study.contrasts import own_line
+from bayes_methcomp.study.requirements import require_fittable
+from bayes_methcomp.study.study import Study
+
+
+def fit_eb(
+    study: Study,
+    *,
+    as_published: bool = False,
+    first_stage: str = "pooled",
+    sd: str = "linear",
+    bias: str = "linear",
+    draws: int = 4000,
+    seed: int = 0,
+) -> Fit:
+    """Fit Taffé's two-stage empirical-Bayes estimator.
+
+    Parameters
+    ----------
+    study : Study
+        The reference must have replicates.
+    as_published : bool
+        Give the paper's procedure untouched. By default the bias estimates are the same, but the
+        intervals carry both stages' uncertainty and the SDs exclude the BLUP's own error.
+    first_stage : {"pooled", "deciles"}
+        One error variance for the reference, or one for each tenth of its range.
+    sd : {"linear", "constant", "power", "constant+proportional", "fractional"}
+        How each SD depends on the true value.
+    bias : {"linear", "fractional"}
+        A straight line, or the best second-degree fractional polynomial.
+    draws : int
+        Number of draws from the sampling distribution, from which bands are computed.
+    seed : int
+        Seed of those draws. Estimates do not depend on it.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    DataError
+        If the study cannot identify the model.
+
+    Examples
+    --------
+    >>> import bayes_methcomp as bmc
+    >>> fit = bmc.fit_eb(bmc.simulate(seed=1))
+    >>> slope = fit.summary().loc["proportional_bias"]
+    >>> bool(slope.lower < 1.2 < slope.upper)
+    True
+    """
+    require_choice("first_stage", first_stage, ("pooled", "deciles"))
+    require_choice("sd", sd, SD_LINKS)
+    require_choice("bias", bias, ("linear", "fractional"))
+    require_count("draws", draws, 100, 100_000)
+    require_fittable(study)
+    if as_published and study.linked:
+        raise DataError("The paper has no linked replicates. Drop as_published=True, or read the study without occasion=.")
+    if as_published and SD_LINKS[sd] != 1:
+        raise DataError(f"The paper has no sd={sd!r}. With as_published=True use 'linear', 'constant' or 'fractional'.")
+    has_effect = not as_published and own_line(study, study.new).df.sum() > 0
+    model = place_model(
+        study, trait="normal" if as_published else "flexible", sd=sd, bias=bias, subject_effect="new" if has_effect else "none"
+    )
+    first = FirstStage(study, by_decile=first_stage == "deciles")
+    second = SecondStage(study, first)
+    if bias == "fractional":
+        model = second.with_best_powers(model)
+    line = second.as_published(model) if as_published else second.with_both_stages(model)
+
+    # Element 0 of each array is the estimate, so one pass of arithmetic serves it and the draws.
+    rng = np.random.default_rng(seed)
+    mean_names = list(model.mean_terms(np.array(model.centre)))
+    values = dict(zip(mean_names, np.vstack([line.estimate, line.draw(draws, rng)]).T, strict=True))
+    population = first.population()
+    if as_published:
+        model, lines = half_normal_lines(model, study, second.blups)
+        model = replace(model, reference_rounding_sd=0.0, new_rounding_sd=0.0)
+        for role, sd_line in lines.items():
+            names = [f"{role}_sd", *model.sd_terms(role, np.array(model.centre))]
+            values |= dict(zip(names, np.vstack([sd_line.estimate, sd_line.draw(draws, rng)]).T, strict=True))
+    else:
+        curves = SdCurves(model, study, dict(zip(mean_names, line.estimate, strict=True)))
+        model, population = curves.model, population | curves.trait
+        values |= curves.draw(values, rng)
+    n_seen = int((study.reference.count > 0).sum())
+    values |= {name: np.full(draws + 1, value) for name, value in population.items()}
+    values["trait_scale"][1:] *= np.sqrt((n_seen - 1) / rng.chisquare(n_seen - 1, draws))
+    values["trait_location"][1:] += values["trait_scale"][1:] * rng.standard_normal(draws) / n_seen**0.5
+
+    return Fit(
+        study=study,
+        model=model,
+        estimator="eb",
+        settings={"as_published": as_published, "first_stage": first_stage, "sd": sd, "bias": bias, "draws": draws, "seed": seed},
+        draws={name: column[1:] for name, column in values.items()},
+        point={name: float(column[0]) for name, column in values.items()},
+        levels=np.where(study.reference.count > 0, second.blups[:, 0], np.nan),
+        wald=line,
+    )

@@ -1,0 +1,299 @@
+"""SD curves that are free of the BLUP's own error.
+
+Replicates show each method's repeatability directly. The gap between the methods shows the sum of
+all errors, from which the known ones are subtracted. Each curve is carried as its values at a few
+anchor levels, where that subtraction is done.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.model.model import SD_LINKS, Model, Values
+from bayes_methcomp.model.sampling_distribution import matrix_root, solve_scaled
+from bayes_methcomp.model.shapes import FIRST_DEGREE, SECOND_DEGREE
+from bayes_methcomp.study.contrasts import Matched, matched, own_line
+from bayes_methcomp.study.study import Study
+
+ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
+MIN_SUBJECTS_FOR_SHAPE = 6
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Variance estimates by subject, each a multiple of chi-square on `df` degrees of freedom."""
+
+    subject: np.ndarray
+    variance: Floats
+    df: Floats
+
+    @classmethod
+    def of(cls, squares: Floats, df: Floats) -> "Scatter":
+        """Keep the subjects that have any degrees of freedom."""
+        subject = np.flatnonzero(df > 0)
+        return cls(subject, squares[subject] / df[subject], df[subject].astype(float))
+
+
+class Smoother:
+    """An SD curve through a scatter, by gamma quasi-likelihood."""
+
+    def __init__(self, model: Model, component: str, scatter: Scatter, levels: Floats, floor: float) -> None:
+        self.model, self.component, self.link = model, component, SD_LINKS[model.sd]
+        self.flat = scatter.df.size < MIN_SUBJECTS_FOR_SHAPE
+        pooled = np.sqrt(np.average(scatter.variance, weights=scatter.df))
+        terms = self.terms(levels[scatter.subject])
+        self.floor = max(floor, 1e-4 * pooled)
+        sd = np.full(scatter.df.size, max(pooled, self.floor))
+        for _ in range(60):
+            excess = (scatter.variance / sd**2 - 1) / 2
+            gain = self.link * sd**self.link if self.link else np.ones_like(sd)
+            weighted = terms.T * (2 * scatter.df / gain**2)
+            self.coefficients = solve_scaled(weighted @ terms, weighted @ (self.to_link(sd) + gain * excess))
+            # Short steps keep a line that dips below zero from taking all the weight.
+            previous, sd = sd, np.clip(self.from_link(terms @ self.coefficients), sd / 1.5, sd * 3)
+            if np.max(np.abs(sd / previous - 1)) < 1e-4:
+                break
+            sd = sd**0.8 * previous**0.2
+        self.deviance = float(np.sum(scatter.df * (scatter.variance / sd**2 + 2 * np.log(sd))))
+        # Heavier tails than normal widen the intervals; lighter ones by chance do not narrow them.
+        self.dispersion = max(1.0, np.sum(2 * scatter.df * excess**2) / max(sd.size - terms.shape[1], 1))
+        self.covariance = self.dispersion * solve_scaled(weighted @ terms, np.eye(terms.shape[1]))
+
+    def terms(self, x: Floats, *, all_terms: bool = False) -> Floats:
+        """The curve's regressors."""
+        slopes = self.model.sd_terms(self.component, x).values() if all_terms or not self.flat else []
+        return np.column_stack([np.ones_like(x), *slopes])
+
+    def to_link(self, sd: Floats) -> Floats:
+        """Move SDs to the scale on which the curve is linear."""
+        return sd**self.link if self.link else np.log(sd)
+
+    def from_link(self, linear: Floats) -> Floats:
+        """Return from that scale."""
+        return np.maximum(np.maximum(linear, 0) ** (1 / self.link) if self.link else np.exp(linear), self.floor)
+
+    def __call__(self, x: Floats) -> Floats:
+        """The fitted SD."""
+        return self.from_link(self.terms(x) @ self.coefficients)
+
+    def draw(self, anchors: Floats, normals: Floats) -> Floats:
+        """Draws of the SD at the anchors. Row 0, like that of `normals`, is the estimate."""
+        sd = self(anchors)
+        jacobian = self.terms(anchors) / (self.link * sd[:, None] ** self.link if self.link else 1)
+        covariance = jacobian @ self.covariance @ jacobian.T
+        log_sd = np.sqrt(np.diag(covariance))
+        scores = normals @ matrix_root(covariance).T / log_sd
+        # Each anchor's variance gets the chi-square distribution of its standard error (Wilson-Hilferty).
+        third = np.minimum(2 * log_sd / 3, 0.33)
+        draws = sd * np.maximum(1 - third**2 - third * scores, 0.15) ** -1.5
+        draws[0] = sd
+        return draws
+
+
+class SdCurves:
+    """Fits every SD curve of a model, given the estimated mean of the new method."""
+
+    def __init__(self, model: Model, study: Study, mean: Values) -> None:
+        self.study, self.mean = study, mean
+        lines = {role: own_line(study, method) for role, method in study.methods.items()}
+        self.scatters = {"reference": Scatter.of(lines["reference"].squares, lines["reference"].df)}
+        if model.subject_effect != "none":
+            self.scatters["new_replicate"] = Scatter.of(lines["new"].squares, lines["new"].df)
+        elif study.design == "time":
+            # Two readings and a trend leave no replicate, so only the earlier shows the total error.
+            order = np.lexsort((study.elapsed(study.new), study.new.subject))
+            earliest = order[np.unique(study.new.subject[order], return_index=True)[1]]
+            study = replace(study, new=study.new.select(earliest))
+        self.gap_name = "new" if model.subject_effect == "none" else "subject_effect"
+        self.matched = matched(study)
+        self.model = replace(model, sd="linear") if model.sd == "fractional" else model
+        self.levels = self._rough_levels()
+        self.weights = np.median(self.matched.reference_weight), np.median(self.matched.new_weight)
+        self.smoothers: dict[str, Smoother] = {}
+        self._iterate()
+        if model.sd == "fractional":
+            powers = {name: self._best_powers(model, name) for name in self.scatters}
+            if study.linked:  # These curves are differences of one another, so they share anchors.
+                powers = dict.fromkeys(powers, powers["reference"])
+            self.model = replace(model, powers={**model.powers, **powers})
+            self._smooth(*self.scatters)
+
+    def _slope(self, x: Floats) -> Floats:
+        return self.model.new_slope(self.mean, x)
+
+    def _rough_levels(self) -> Floats:
+        model, study = self.model, self.study
+        centre = np.array(model.centre)
+        shift = divide(study.new.mean - model.new_mean(self.mean, model.mean_terms(centre)), self._slope(centre))
+        return np.where(study.reference.count > 0, study.reference.mean, np.clip(centre + shift, model.low, model.high))
+
+    def _smoother(self, model: Model, name: str) -> Smoother:
+        floor = model.reference_rounding_sd if name in ("reference", "occasion") else model.new_rounding_sd
+        return Smoother(model, name, self.scatters[name], self.levels, floor)
+
+    def _smooth(self, *names: str) -> None:
+        self.smoothers |= {name: self._smoother(self.model, name) for name in names}
+
+    def _best_powers(self, model: Model, name: str) -> tuple[float, ...]:
+        """Royston's closed test: a line, unless a first or second degree is clearly better."""
+        fits = {powers: self._smoother(replace(model, powers={name: powers}), name) for powers in FIRST_DEGREE + SECOND_DEGREE}
+        first, second = (min(family, key=lambda powers: fits[powers].deviance) for family in (FIRST_DEGREE, SECOND_DEGREE))
+        for simpler, critical in (((1.0,), 7.815), (first, 5.991)):
+            if fits[simpler].deviance - fits[second].deviance < critical * fits[second].dispersion:
+                return simpler
+        return second
+
+    def _iterate(self) -> None:
+        """Alternate between the curves and each subject's level, as both methods show it."""
+        pair, study = self.matched, self.study
+        line = self.mean
+        if study.linked:
+            reference, new = study.pairs
+            difference = new.centred(new.value) - self.mean["proportional_bias"] * reference.centred(reference.value)
+            self.scatters["occasion"] = Scatter.of(new.total(difference**2), np.maximum(new.count - 1.0, 0))
+        within = list(self.scatters)
+        for _ in range(3):
+            self._smooth(*within)
+            x = self.levels[pair.subject]
+            slope = self._slope(x)
+            known = self._known(x, pair.reference_weight, pair.new_weight)
+            reference_variance = self.smoothers["reference"](x) ** 2 * pair.reference_weight
+            typical = self._known(x, *self.weights)
+            rest = np.maximum(self.smoothers[self.gap_name](x) ** 2 - typical, 0) if self.gap_name in self.smoothers else typical
+            variance = rest + known
+            # The gap's covariance with the reference's error; an occasion that both see cancels.
+            covariance = slope * reference_variance
+            if study.linked:
+                covariance = covariance - self._shared(x) * pair.reference_weight
+            if self.model.bias == "linear":
+                line = _weighted_line(pair, 1 / variance, covariance) or line
+            gap = pair.new - self.model.new_mean(line, self.model.mean_terms(pair.reference))
+            free = gap.size / (gap.size - len(self.mean))
+            rescaled = gap**2 * free * (rest + typical) / variance
+            self.scatters[self.gap_name] = Scatter(pair.subject, rescaled, np.ones(gap.size))
+            self._smooth(self.gap_name)
+            variance = np.maximum(self.smoothers[self.gap_name](x) ** 2 - typical, 0) + known
+            self._update_levels(gap * covariance / variance, covariance**2 / variance)
+        self._smooth(*self.scatters)
+
+    def _known(self, x: Floats, reference_weight: Floats | float, new_weight: Floats | float) -> Floats:
+        """The part of the gap's variance that replicates account for."""
+        if self.study.linked:
+            return self.smoothers["occasion"](x) ** 2 * new_weight
+        known = (self._slope(x) * self.smoothers["reference"](x)) ** 2 * reference_weight
+        if "new_replicate" in self.smoothers:
+            known = known + self.smoothers["new_replicate"](x) ** 2 * new_weight
+        return known
+
+    def _shared(self, x: Floats) -> Floats:
+        sds = (self.smoothers[name](x) for name in ("reference", "new_replicate", "occasion"))
+        return _pair_covariance(self.mean["proportional_bias"], *sds)
+
+    def _update_levels(self, correction: Floats, explained: Floats) -> None:
+        """Combine the methods so that a level is uncorrelated with its gap, and shrink it by its own error."""
+        reference, subject = self.study.reference, self.matched.subject
+        seen = reference.count > 0
+        variance = divide(self.smoothers["reference"](self.levels) ** 2, reference.count)
+        combined = self._rough_levels()
+        if self.study.design != "time":
+            combined[subject] += correction
+            variance[subject] = np.maximum(variance[subject] - explained, 0)
+        self.trait = self._trait(combined[seen], variance[seen])
+        warp = self.model.trait_warp
+        warped_variance = variance / warp.stretch(combined) ** 2
+        keep = self.trait["trait_scale"] ** 2 / (self.trait["trait_scale"] ** 2 + warped_variance)
+        self.levels = warp.inverse(self.trait["trait_location"] + keep * (warp(combined) - self.trait["trait_location"]))
+
+    def _trait(self, levels: Floats, variance: Floats) -> dict[str, float]:
+        warp = self.model.trait_warp
+        warped = warp(levels)
+        spread = warped.var(ddof=1)
+        true_spread = max(spread - np.mean(variance / warp.stretch(levels) ** 2), spread / 10)
+        return {"trait_location": warped.mean(), "trait_scale": true_spread**0.5}
+
+    def draw(self, mean_draws: Values, rng: np.random.Generator) -> dict[str, Floats]:
+        """Draws of every SD parameter. Element 0, like that of `mean_draws`, is the estimate."""
+        size = len(next(iter(mean_draws.values())))
+        levels = self.levels[self.study.reference.count > 0]
+        normals = dict(zip(self.smoothers, rng.standard_normal((len(self.smoothers), size, 3)), strict=True))
+        if self.study.linked:
+            normals |= self._correlated(normals)
+        anchors = {
+            name: np.quantile(levels, ANCHORS[1 + len(self.model.sd_terms(name, levels[:1]))]) for name in self.smoothers
+        }
+        for name, at in anchors.items():
+            if np.unique(at).size < at.size:
+                anchors[name] = np.linspace(levels.min(), levels.max(), at.size)
+        sds = {name: self.smoothers[name].draw(at, normals[name][:, : at.size]) for name, at in anchors.items()}
+
+        def at_gap_anchors(name: str) -> Floats:
+            smoother = self.smoothers[name]
+            coefficients = _through(smoother, anchors[name], sds[name])
+            return smoother.from_link(coefficients @ smoother.terms(anchors[self.gap_name], all_terms=True).T)
+
+        # The estimated slope is right here: to first order its error cancels out of the difference.
+        if self.study.linked:
+            known = at_gap_anchors("occasion") ** 2 * self.weights[1]
+        else:
+            known = (self._slope(anchors[self.gap_name]) * at_gap_anchors("reference")) ** 2 * self.weights[0]
+            if "new_replicate" in sds:
+                known = known + at_gap_anchors("new_replicate") ** 2 * self.weights[1]
+        whole = sds[self.gap_name]
+        remainder = whole**2 - known
+        if self.gap_name == "subject_effect":
+            # Clipping noise at zero would inflate the total, so the estimate must earn its place by AIC.
+            combined = np.mean(remainder / whole[0] ** 2, axis=1)
+            remainder[0] *= combined[0] > np.sqrt(2) * np.subtract(*np.quantile(combined, [0.84, 0.16])) / 2
+        sds[self.gap_name] = _root(remainder, whole)
+        if self.study.linked:
+            slope = mean_draws["proportional_bias"][:, None]
+            reference, new = sds["reference"], sds["new_replicate"]
+            swing = np.maximum(_pair_covariance(slope[0], reference, new, sds["occasion"]) / slope, 0)
+            sds["occasion"] = _root(swing, reference)
+            sds["reference"] = _root(reference**2 - swing, reference)
+            sds["new_replicate"] = _root(new**2 - slope**2 * swing, new)
+
+        draws = {}
+        for name, smoother in self.smoothers.items():
+            coefficients = _through(smoother, anchors[name], sds[name])
+            centre = coefficients[:, 0]
+            draws[f"{name}_sd"] = np.maximum(centre, 1e-12 * centre.max()) ** (1 / smoother.link) if smoother.link else np.exp(centre)
+            draws |= dict(zip(self.model.sd_terms(name, levels[:1]), coefficients[:, 1:].T, strict=True))
+        return draws
+
+    def _correlated(self, normals: Values) -> dict[str, Floats]:
+        """The three scatters of linked pairs come from two errors, so their estimates move together."""
+        names = ("reference", "new_replicate", "occasion")
+        reference, new = self.study.pairs
+        errors = [reference.centred(reference.value), new.centred(new.value)]
+        errors.append(errors[1] - self.mean["proportional_bias"] * errors[0])
+        scale = self.smoothers["reference"](self.levels)[new.subject]
+        mixing = matrix_root(np.corrcoef(np.array(errors) / scale) ** 2)
+        return dict(zip(names, np.tensordot(mixing, [normals[name] for name in names], 1), strict=True))
+
+
+def _pair_covariance(slope: Floats, reference_sd: Floats, new_sd: Floats, difference_sd: Floats) -> Floats:
+    return ((slope * reference_sd) ** 2 + new_sd**2 - difference_sd**2) / (2 * slope)
+
+
+def _root(variance: Floats, whole_sd: Floats) -> Floats:
+    """The SD of a variance found by subtraction, kept above zero."""
+    return np.sqrt(np.maximum(variance, (whole_sd / 100) ** 2))
+
+
+def _through(smoother: Smoother, anchors: Floats, sds: Floats) -> Floats:
+    """Coefficients of the curves that pass through these SDs."""
+    return np.linalg.solve(smoother.terms(anchors, all_terms=True), smoother.to_link(sds).T).T
+
+
+def _weighted_line(pair: Matched, weight: Floats, covariance: Floats) -> dict[str, float] | None:
+    """An efficient errors-in-variables line, so that its own error does not pass for the methods'."""
+    reference_mean, new_mean = (np.average(values, weights=weight) for values in (pair.reference, pair.new))
+    reference, new = pair.reference - reference_mean, pair.new - new_mean
+    products = np.sum(weight * reference * new)
+    corrected = products + np.sum(weight * covariance)
+    if abs(np.sum(weight * covariance)) > abs(products):
+        return None
+    slope = corrected / np.sum(weight * reference**2)
+    return {"differential_bias": new_mean - slope * reference_mean, "proportional_bias": slope}

@@ -1,0 +1,87 @@
+"""Stage two: the new method's readings regressed on the BLUPs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.estimators.eb.first_stage import FirstStage
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.sampling_distribution import Wald, from_influence, least_squares, solve_scaled
+from bayes_methcomp.model.shapes import SECOND_DEGREE
+from bayes_methcomp.study.study import Study
+
+
+class SecondStage:
+    """The new readings of subjects that have a BLUP."""
+
+    def __init__(self, study: Study, first: FirstStage) -> None:
+        self.study, self.first = study, first
+        usable = study.reference.count[study.new.subject] > 0
+        self.new, self.elapsed = study.new.select(usable), study.elapsed(study.new)[usable]
+        self.blups = first.equations(first.vector)[1]
+
+    def terms(self, model: Model, blups: Floats) -> Floats:
+        """The regressors: the mean's terms at each reading's predicted true value."""
+        levels = blups[self.new.subject, 0] + blups[self.new.subject, 1] * self.elapsed
+        return np.column_stack(np.broadcast_arrays(*model.mean_terms(levels).values()))
+
+    def as_published(self, model: Model) -> Wald:
+        """Least squares that takes the BLUPs as known and the readings as independent."""
+        return least_squares(self.terms(model, self.blups), self.new.value)
+
+    def with_best_powers(self, model: Model) -> Model:
+        """Choose the second-degree fractional polynomial with the smallest residuals."""
+
+        def residual_squares(candidate: Model) -> float:
+            fitted = self.terms(candidate, self.blups) @ self.as_published(candidate).estimate
+            return float(np.sum((self.new.value - fitted) ** 2))
+
+        return min((replace(model, powers={"bias": powers}) for powers in SECOND_DEGREE), key=residual_squares)
+
+    def with_both_stages(self, model: Model) -> Wald:
+        """The same regression, with a jackknife over subjects through both stages.
+
+        Each subject is left out by one Newton step on the stacked estimating equations.
+        """
+        study, first = self.study, self.first
+        # Orthonormal regressors and a standard response keep every derivative near one.
+        rotation = np.linalg.inv(np.linalg.qr(self.terms(model, self.blups), mode="r")) * self.new.value.size**0.5
+        origin, unit = self.new.value.mean(), self.new.value.std()
+        response = (self.new.value - origin) / unit
+        n_first, n_terms = first.vector.size, len(rotation)
+        shared_products, shared_df, shared_share = (np.zeros(study.n_subjects) for _ in range(3))
+        if study.linked:
+            # An occasion seen by both methods correlates the BLUP's error with the new reading's.
+            reference, new = study.pairs
+            products = reference.total(reference.centred(reference.value) * new.centred(new.value))
+            shared_products, shared_df = products / (unit * first.unit), np.maximum(new.count - 1, 0)
+            shared_share = divide(new.count, study.reference.count) * first.unit
+
+        def equations(vector: Floats) -> Floats:
+            scores, blups, weight = first.equations(vector[:n_first])
+            terms = self.terms(model, blups) @ rotation
+            residual = response - terms @ vector[n_first : n_first + n_terms]
+            normal = np.column_stack([self.new.total(term * residual) for term in terms.T])
+            if not study.linked:
+                return np.column_stack([scores, normal])
+            normal -= np.outer(vector[-1] * weight * shared_share, rotation[1])
+            return np.column_stack([scores, normal, shared_products - shared_df * vector[-1]])
+
+        shared = [shared_products.sum() / shared_df.sum()] if study.linked else []
+        vector = np.r_[first.vector, np.zeros(n_terms), shared]
+        second = slice(n_first, n_first + n_terms)
+        terms = self.terms(model, self.blups) @ rotation
+        vector[second] = solve_scaled(terms.T @ terms, equations(vector)[:, second].sum(axis=0))
+
+        at_estimate, step = equations(vector), 1e-6
+        derivatives = np.empty((study.n_subjects, vector.size, vector.size))
+        for index, nudge in enumerate(step * np.eye(vector.size)):
+            derivatives[:, :, index] = (equations(vector + nudge) - at_estimate) / step
+        # REML's scores are not quite those of the likelihood, so they are centred.
+        centred = at_estimate - at_estimate.mean(axis=0)
+        moves = np.linalg.solve(derivatives.sum(axis=0) - derivatives, centred[:, :, None])[:, second, 0]
+        estimate = unit * rotation @ vector[second]
+        estimate[0] += origin
+        wald = from_influence(estimate, unit * moves @ rotation.T)
+        return replace(wald, df=min(wald.df, study.seen_by_both.sum() - n_terms))

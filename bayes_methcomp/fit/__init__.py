@@ -1,0 +1,1 @@
+"""The result of either estimator, and what is computed from its draws."""

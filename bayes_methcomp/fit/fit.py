@@ -1,0 +1,2 @@
+from bayes_methcomp.fit.estimates import Estimates
+class Fit(Estimates): pass

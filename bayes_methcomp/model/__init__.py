@@ -1,0 +1,1 @@
+"""The measurement model and its likelihood."""

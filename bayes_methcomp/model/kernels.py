@@ -1,0 +1,130 @@
+"""Compiled loops over subjects and their nodes.
+
+`table` has a row per node, as `weight_table` lays it out. `data` has a row per subject: its number
+of readings, its number of reference readings, then its products of statistics. `windows` holds each
+subject's first row and the row after its last. `df` is zero for normal errors.
+"""
+
+import numpy as np
+from numba import njit
+
+from bayes_methcomp.arrays import Floats, Ints
+
+# Reordering sums is safe here; assuming away infinities and NaNs is not.
+_FAST = {"reassoc", "contract", "arcp", "nsz"}
+_compiled = njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+_inlined = njit(inline="always", fastmath=_FAST, error_model="numpy")
+
+
+@_inlined
+def _log_integrand(
+    table: Floats, data: Floats, windows: Ints, df: float, subject: int, logs: Floats, penalties: Floats
+) -> tuple[int, float]:
+    """Fill `logs` for one subject's nodes; return their number and the largest."""
+    first = np.uint64(windows[subject, 0])
+    size = windows[subject, 1] - windows[subject, 0]
+    peak = -np.inf
+    for node in range(size):
+        row = first + np.uint64(node)
+        penalty = 0.0
+        for column in range(2, table.shape[1]):
+            penalty += table[row, np.uint64(column)] * data[subject, np.uint64(column)]
+        if df > 0:
+            penalties[node] = np.log(1 + penalty / df)
+            penalty = (df + data[subject, 0]) * penalties[node]
+        logs[node] = table[row, 0] + table[row, 1] * data[subject, 1] - penalty / 2
+        peak = max(peak, logs[node])
+    return size, peak
+
+
+@_inlined
+def _exponentiate(logs: Floats, size: int, peak: float, masses: Floats) -> float:
+    total = 0.0
+    for node in range(size):
+        gap = logs[node] - peak
+        masses[node] = 0.0 if gap < -25 else np.exp(gap)
+        total += masses[node]
+    return total
+
+
+@_inlined
+def _scratch(windows: Ints) -> tuple[Floats, Floats, Floats]:
+    size = 1
+    for subject in range(windows.shape[0]):
+        size = max(size, windows[subject, 1] - windows[subject, 0])
+    return np.empty(size), np.empty(size), np.empty(size)
+
+
+@_compiled
+def total_and_gradient(table: Floats, data: Floats, windows: Ints, df: float) -> tuple[float, Floats, float]:
+    """Return the log-likelihood of all subjects, and its gradient in the table and in `df`."""
+    logs, penalties, masses = _scratch(windows)
+    gradient = np.zeros(table.shape)
+    log_likelihood = df_gradient = 0.0
+    for subject in range(data.shape[0]):
+        size, peak = _log_integrand(table, data, windows, df, subject, logs, penalties)
+        total = _exponentiate(logs, size, peak, masses)
+        log_likelihood += peak + np.log(total)
+        first = np.uint64(windows[subject, 0])
+        for node in range(size):
+            if masses[node] == 0:
+                continue
+            row, share = first + np.uint64(node), masses[node] / total
+            gradient[row, 0] += share
+            gradient[row, 1] += share * data[subject, 1]
+            pull = -share / 2
+            if df > 0:
+                ease = np.exp(-penalties[node])
+                exponent = (df + data[subject, 0]) / df
+                df_gradient += pull * (penalties[node] - exponent * (1 - ease))
+                pull *= exponent * ease
+            for column in range(2, table.shape[1]):
+                gradient[row, np.uint64(column)] += pull * data[subject, np.uint64(column)]
+    return log_likelihood, gradient, df_gradient
+
+
+@_compiled
+def by_subject(tables: Floats, data: Floats, windows: Ints, dfs: Floats, uniforms: Floats, normals: Floats) -> Floats:
+    """For each table and subject: the log-likelihood, and a draw of the position in its window."""
+    logs, penalties, masses = _scratch(windows)
+    results = np.empty((2, tables.shape[0], data.shape[0]))
+    for draw in range(tables.shape[0]):
+        table = tables[draw]
+        for subject in range(data.shape[0]):
+            size, peak = _log_integrand(table, data, windows, dfs[draw], subject, logs, penalties)
+            total = _exponentiate(logs, size, peak, masses)
+            results[0, draw, subject] = peak + np.log(total)
+            mean = square = below = 0.0
+            chosen = 0
+            for node in range(size):
+                mean += node * masses[node] / total
+                square += node * node * masses[node] / total
+                below += masses[node] / total
+                chosen += below < uniforms[draw, subject]
+            # Blur the chosen node, then shrink back so that mean and variance stay exact.
+            variance = max(square - mean**2, 0.0)
+            blurred = chosen + normals[draw, subject] / 2
+            results[1, draw, subject] = mean + (blurred - mean) * np.sqrt(variance / (variance + 0.25))
+    return results
+
+
+@_compiled
+def extents(tables: Floats, data: Floats, windows: Ints, dfs: Floats, depth: float) -> Floats:
+    """For each subject, over all tables: the first and last node that matter, and the sharpest bend."""
+    logs, penalties, masses = _scratch(windows)
+    results = np.zeros((3, data.shape[0]))
+    results[0] = np.inf
+    for draw in range(tables.shape[0]):
+        table = tables[draw]
+        for subject in range(data.shape[0]):
+            size, peak = _log_integrand(table, data, windows, dfs[draw], subject, logs, penalties)
+            total = _exponentiate(logs, size, peak, masses)
+            bend = 0.0
+            for node in range(size):
+                if logs[node] > peak - depth:
+                    results[0, subject] = min(results[0, subject], node)
+                    results[1, subject] = max(results[1, subject], node)
+                    if 0 < node < size - 1:
+                        bend += masses[node] / total * abs(logs[node - 1] - 2 * logs[node] + logs[node + 1])
+            results[2, subject] = max(results[2, subject], bend)
+    return results

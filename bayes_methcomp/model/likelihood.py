@@ -1,0 +1,179 @@
+"""A subject's likelihood given its true value, as a table shared by subjects of like design.
+
+Given the true value, readings are jointly normal, so their log density is a weighted sum of a few
+products of sufficient statistics. The weights, one row per true value and design, hold every
+parameter and every logarithm. The products, one row per subject, hold the data.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.model.model import Model, Values
+from bayes_methcomp.study.contrasts import own_line
+from bayes_methcomp.study.study import Readings, Study
+
+type Product = tuple[str, str]
+
+# A normal curve narrower than this share of the grid's step would slip between the nodes.
+NARROWEST = 0.6
+
+
+class Quadratic:
+    """Minus twice a normal log density: a weight for each product of statistics, and the rest."""
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+        self.weights: dict[Product, Tensor] = {}
+        self.log_determinant: Tensor = 0.0
+
+    def add(self, weight: Tensor, first: str, second: str = "one") -> None:
+        """Add a multiple of one statistic, or of the product of two."""
+        key = (min(first, second), max(first, second))
+        self.weights[key] = self.weights[key] + weight if key in self.weights else weight
+
+    def add_square(self, weight: Tensor, terms: Values) -> None:
+        """Add a multiple of the square of a linear combination of statistics."""
+        names = list(terms)
+        for index, first in enumerate(names):
+            scaled = weight * terms[first]
+            self.add(scaled * terms[first], first, first)
+            for second in names[index + 1 :]:
+                self.add(2 * scaled * terms[second], first, second)
+
+    def integrate(self, effect: str) -> None:
+        """Integrate out a standard normal effect, by completing the square."""
+        if (effect, effect) not in self.weights:
+            return
+        precision = 1 + self.weights.pop((effect, effect))
+        linked = [key for key in self.weights if effect in key]
+        terms = {key[key[0] == effect]: self.weights.pop(key) / 2 for key in linked}
+        self.add_square(-1 / precision, terms)
+        self.log_determinant = self.log_determinant + self.xp.log(precision)
+
+
+def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
+    """Return each subject's sufficient statistics and design, and the origins of the readings."""
+    # Measuring from the middle keeps the expanded squares from cancelling.
+    new_origin = float(np.median(study.new.value)) if study.new.value.size else 0.0
+    origins = {"reference": model.centre, "new": new_origin}
+    data: dict[str, Floats] = {"one": np.ones(study.n_subjects)}
+    design: dict[str, Floats] = {}
+
+    def describe(name: str, method: Readings, origin: float) -> None:
+        design[f"{name}_count"] = method.count.astype(float)
+        data[f"{name}_mean"] = np.where(method.count > 0, method.mean - origin, 0)
+        data[f"{name}_squares"] = method.sum_of_squares
+
+    for index, (role, method) in enumerate(study.methods.items()):
+        if model.design == "linked":
+            paired = study.pairs[index]
+            describe(f"paired_{role}", paired, origins[role])
+            keys = [part.replicate * study.n_subjects + part.subject for part in (method, paired)]
+            method = method.select(~np.isin(keys[0], keys[1]))
+        describe(role, method, origins[role])
+        if model.design == "time":
+            line = own_line(study, method)
+            data |= {f"{role}_squares": line.squares, f"{role}_slope": line.slope}
+            design |= {f"{role}_time": line.time_mean, f"{role}_time_squares": line.time_squares}
+    if model.design == "linked":
+        reference, new = study.pairs
+        data["paired_products"] = reference.total(reference.centred(reference.value) * new.centred(new.value))
+    if _count_is_data(model):
+        data["root_count"] = np.sqrt(design.pop("reference_count"))
+        data["reference_mean"] = data["reference_mean"] * data["root_count"]
+    return data, design, {f"{role}_origin": np.array(origin) for role, origin in origins.items()}
+
+
+def _count_is_data(model: Model) -> bool:
+    """Whether subjects with different numbers of reference readings can share rows of the table."""
+    return model.design == "plain" and model.subject_effect != "both"
+
+
+def weight_table(model: Model, params: Values, basis: Values, xp: Any = np) -> tuple[list[Tensor], list[Product]]:
+    """Return the table's columns, and the products of statistics that all but the first two multiply.
+
+    Column 0 is the log of all that is free of data, and column 1 that log per reference reading.
+    """
+    form = Quadratic(xp)
+    variance = {
+        role: model.component_sd(component, params, basis, xp) ** 2
+        for role, component in (("reference", "reference"), ("new", model.new_component))
+    }
+    if model.subject_effect == "none":
+        # Only an error seen through one reading can shrink this far; the grid is then refined.
+        slope = params.get("proportional_bias", params.get("curve_slope", 0.0))
+        variance["new"] = xp.maximum(variance["new"], (NARROWEST * slope * basis["step"]) ** 2)
+    means = {"reference": basis["x"], "new": model.new_mean(params, basis)}
+
+    def miss(role: str, statistic: str) -> dict[str, Tensor]:
+        """A mean reading less what the true value and the subject effect explain."""
+        terms = {statistic: 1.0, "one": basis[f"{role}_origin"] - means[role]}
+        if model.subject_effect in (role, "both"):
+            terms[f"{role}_effect"] = -model.effect_sd(role, params, basis, xp)
+        return terms
+
+    if model.design == "linked":
+        variance = _add_pairs(form, model, params, basis, variance, miss)
+    per_reference_reading: Tensor = 0.0
+    for role, role_variance in variance.items():
+        precision, terms = 1 / role_variance, miss(role, f"{role}_mean")
+        form.add(precision, f"{role}_squares")
+        if role == "reference" and _count_is_data(model):
+            form.add_square(precision, {"reference_mean": 1.0, "root_count": terms["one"]})
+            per_reference_reading = -xp.log(role_variance) / 2
+            continue
+        if model.design == "time":
+            scale = params["proportional_bias"] if role == "new" else 1.0
+            trend = {"one": -scale * model.trend_mean(params, basis), "trend": -scale * params["trend_sd"]}
+            form.add_square(basis[f"{role}_time_squares"] * precision, {f"{role}_slope": 1.0} | trend)
+            if role == "new":  # The reference's mean time is zero by definition.
+                terms = _combine(terms, trend, basis["new_time"])
+        form.add_square(basis[f"{role}_count"] * precision, terms)
+        form.log_determinant = form.log_determinant + basis[f"{role}_count"] * xp.log(role_variance)
+    for effect in ("reference_effect", "new_effect", "trend"):
+        form.integrate(effect)
+    constant = basis["log_step"] + model.trait_log_density(params, basis, xp) - form.log_determinant / 2
+    products = sorted(form.weights)
+    return [constant, per_reference_reading, *(form.weights[product] for product in products)], products
+
+
+def _add_pairs(
+    form: Quadratic,
+    model: Model,
+    params: Values,
+    basis: Values,
+    variance: Values,
+    miss: Callable[[str, str], dict[str, Tensor]],
+) -> dict[str, Tensor]:
+    """Add the simultaneous pairs, as reference and then new given reference.
+
+    Returns the variances of the readings that have no partner.
+    """
+    slope, count = params["proportional_bias"], basis["paired_reference_count"]
+    swing = model.component_sd("occasion", params, basis, form.xp) ** 2
+    marginal = variance["reference"] + swing
+    gain = slope * swing / marginal
+    conditional = variance["new"] + slope * gain * variance["reference"]
+    reference = miss("reference", "paired_reference_mean")
+    form.add_square(count / marginal, reference)
+    form.add_square(count / conditional, _combine(miss("new", "paired_new_mean"), reference, -gain))
+    form.add(1 / marginal + gain**2 / conditional, "paired_reference_squares")
+    form.add(-2 * gain / conditional, "paired_products")
+    form.add(1 / conditional, "paired_new_squares")
+    form.log_determinant = form.log_determinant + count * form.xp.log(marginal * conditional)
+    return {"reference": marginal, "new": variance["new"] + slope**2 * swing}
+
+
+def _combine(first: Values, second: Values, factor: Tensor) -> dict[str, Tensor]:
+    return dict(first) | {name: first.get(name, 0.0) + factor * term for name, term in second.items()}
+
+
+def log_normaliser(count: Tensor, degrees_of_freedom: Tensor, gammaln: Any, xp: Any = np) -> Tensor:
+    """The constant of a normal or, given degrees of freedom, a Student t density of `count` readings."""
+    if degrees_of_freedom is None:
+        return -count / 2 * np.log(2 * np.pi)
+    df = degrees_of_freedom
+    return gammaln((df + count) / 2) - gammaln(df / 2) - count / 2 * xp.log(df * np.pi)

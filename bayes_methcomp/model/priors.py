@@ -1,0 +1,123 @@
+"""Prior distributions, in the user's units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.display import Displayed, number
+from bayes_methcomp.errors import DataError
+
+
+def _require(prior: object, valid: bool, need: str) -> None:
+    if not valid:
+        raise DataError(f"{prior} is not a distribution: {need}.")
+
+
+@dataclass(frozen=True)
+class Normal:
+    """A normal prior.
+
+    Parameters
+    ----------
+    mean, sd : float
+        In the parameter's own units.
+    """
+
+    mean: float
+    sd: float
+
+    def __post_init__(self) -> None:
+        _require(self, np.isfinite(self.mean) and 0 < self.sd < np.inf, "give a finite mean and a positive sd")
+
+    def quantile(self, prob: Tensor) -> Floats:
+        """Return the value below which this share of the prior lies."""
+        return self.mean + self.sd * ndtri(prob)
+
+    def log_kernel(self, value: Floats) -> Floats:
+        """Return the log density up to a constant."""
+        return -(((value - self.mean) / self.sd) ** 2) / 2
+
+
+@dataclass(frozen=True)
+class LogNormal:
+    """A log-normal prior, for a positive parameter.
+
+    Parameters
+    ----------
+    median : float
+        In the parameter's own units.
+    log_sd : float
+        SD of the natural logarithm: 0.35 puts 95% within a factor of two.
+    """
+
+    median: float
+    log_sd: float
+
+    def __post_init__(self) -> None:
+        _require(self, 0 < self.median < np.inf and 0 < self.log_sd < np.inf, "both numbers must be positive")
+
+    def quantile(self, prob: Tensor) -> Floats:
+        """Return the value below which this share of the prior lies."""
+        return self.median * np.exp(self.log_sd * ndtri(prob))
+
+    def log_kernel(self, value: Floats) -> Floats:
+        """Return the log density of the logarithm, up to a constant."""
+        return -((np.log(value / self.median) / self.log_sd) ** 2) / 2
+
+
+type Prior = Normal | LogNormal
+
+
+@dataclass(frozen=True, repr=False)
+class Priors(Displayed):
+    """The prior of each free parameter of a Bayesian fit.
+
+    Attributes
+    ----------
+    distributions : dict
+        A `Normal` or `LogNormal` for each name.
+    pivot : float
+        The prior listed for ``differential_bias`` is that of the new method's mean reading at this
+        true value. It is the centre of the range by default, and zero once that prior is replaced.
+    """
+
+    distributions: Mapping[str, Prior]
+    pivot: float = 0.0
+
+    def summary(self) -> pd.DataFrame:
+        """Return each prior's median and central 95% interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``estimate``, ``lower``, ``upper`` and ``prior``.
+        """
+        rows = {}
+        for name, prior in self.distributions.items():
+            label = name
+            if name == "differential_bias" and self.pivot:
+                label += f" + {number(self.pivot)} * proportional_bias"
+            text = f"{type(prior).__name__}({', '.join(number(value, 3) for value in vars(prior).values())})"
+            rows[label] = [*prior.quantile(np.array([0.5, 0.025, 0.975])), text]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "lower", "upper", "prior"])
+
+    def sample(self, size: int, rng: np.random.Generator) -> dict[str, Floats]:
+        """Return draws of the free parameters."""
+        draws = {name: prior.quantile(rng.random(size)) for name, prior in self.distributions.items()}
+        if "differential_bias" in draws:
+            draws["differential_bias"] -= self.pivot * draws["proportional_bias"]
+        return draws
+
+    def log_kernels(self, draws: Mapping[str, Floats]) -> dict[str, Floats]:
+        """Return each prior's log density at these draws, up to a constant."""
+        values = dict(draws)
+        if "differential_bias" in values:
+            values["differential_bias"] = draws["differential_bias"] + self.pivot * draws["proportional_bias"]
+        return {name: prior.log_kernel(values[name]) for name, prior in self.distributions.items()}
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return ["Priors, with their medians and 95% intervals", self.summary()]

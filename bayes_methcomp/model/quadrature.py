@@ -1,0 +1,180 @@
+"""Integrating each subject's true value out, by the trapezoid rule on shared nodes.
+
+Nodes are evenly spaced on a warped scale that follows the size of the errors. Each subject uses a
+window of them, as wide and as fine as its integrand needs under any plausible parameters. For a
+smooth integrand the rule's error falls faster than any power of the step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.model import kernels
+from bayes_methcomp.model.likelihood import log_normaliser, statistics, weight_table
+from bayes_methcomp.model.model import Model, Values
+from bayes_methcomp.model.shapes import Warp
+from bayes_methcomp.study.study import Study
+
+# Both leave an error of about 1e-4 in a subject's likelihood, at the worst of the draws.
+STEP_IN_SDS = 1.35
+DEPTH = 8.0
+MAX_NODES = 600
+_CHUNK_VALUES = 400_000
+
+
+class Subjects:
+    """A study's sufficient statistics, grouped by design."""
+
+    def __init__(self, model: Model, study: Study) -> None:
+        self.model, self.study = model, study
+        self.statistics, design, self.origins = statistics(model, study)
+        patterns, self.pattern = np.unique(np.column_stack(list(design.values())), axis=0, return_inverse=True)
+        self.designs = dict(zip(design, patterns.T, strict=True))
+        self.count = (study.reference.count + study.new.count).astype(float)
+        self._data: Floats | None = None
+
+    def data(self, products: list[tuple[str, str]]) -> Floats:
+        """The kernels' matrix of data, for the table that has these products."""
+        if self._data is None:
+            columns = [self.statistics[first] * self.statistics[second] for first, second in products]
+            self._data = np.column_stack([self.count, self.study.reference.count, *columns])
+        return self._data
+
+
+class Grid:
+    """Nodes for every subject, covering `lower` to `upper` in steps of at most `step` on the warped scale."""
+
+    def __init__(self, subjects: Subjects, warp: Warp, lower: Floats, upper: Floats, step: Floats) -> None:
+        self.subjects, self.warp = subjects, warp
+        step = np.clip(step, (upper - lower) / MAX_NODES, (upper - lower) / 4)
+        # Steps differ by powers of two, so that most subjects fall on one lattice.
+        typical = np.quantile(step, 0.1)
+        octave = np.floor(np.log2(step / typical) + 0.1).astype(np.int64)
+        self.step = typical * 2.0**octave
+        first = np.floor(lower / self.step).astype(np.int64)
+        self.size = np.ceil(upper / self.step).astype(np.int64) - first + 1
+        self.lower = first * self.step
+
+        # Lay the windows of each lattice and design end to end, merging those that overlap.
+        group = subjects.pattern * (np.ptp(octave) + 1) + octave - octave.min()
+        start = first - first.min() + group * (np.ptp(first) + self.size.max() + 1)
+        order = np.argsort(start, kind="stable")
+        reach = np.maximum.accumulate((start + self.size)[order])
+        added = reach - np.maximum(start[order], np.r_[0, reach[:-1]])
+        rows_so_far = np.cumsum(added)
+        first_row = np.empty_like(start)
+        first_row[order] = rows_so_far - (reach - start[order])
+        self.windows = np.column_stack([first_row, first_row + self.size])
+        self._owner = np.repeat(order, added)
+
+    @property
+    def upper(self) -> Floats:
+        """Each subject's last node."""
+        return self.lower + (self.size - 1) * self.step
+
+    @cached_property
+    def basis(self) -> dict[str, Floats]:
+        """What the table's formulas need, for each of its rows."""
+        owner, subjects = self._owner, self.subjects
+        node = np.arange(owner.size) - self.windows[owner, 0]
+        x = self.warp.inverse(self.lower[owner] + node * self.step[owner])
+        step = self.step[owner] * self.warp.stretch(x)
+        designs = {name: values[subjects.pattern[owner]] for name, values in subjects.designs.items()}
+        return subjects.model.basis(x) | designs | subjects.origins | {"step": step, "log_step": np.log(step)}
+
+    def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, Floats]:
+        """The kernels' first four arguments, with a table for each draw."""
+        model = self.subjects.model
+        params = {name: values[:, None] for name, values in draws.items()}
+        columns, products = weight_table(model, params, self.basis)
+        n_draws = len(draws["trait_scale"])
+        tables = np.empty((n_draws, self._owner.size, len(columns)))
+        for index, column in enumerate(columns):
+            tables[:, :, index] = column
+        dfs = np.array(draws["degrees_of_freedom"]) if model.errors == "student" else np.zeros(n_draws)
+        return tables, self.subjects.data(products), self.windows, dfs
+
+    def _chunks(self, draws: Values) -> Iterator[Values]:
+        size = max(1, _CHUNK_VALUES // max(10 * self._owner.size, 2 * self.size.size))
+        for start in range(0, len(draws["trait_scale"]), size):
+            yield {name: values[start : start + size] for name, values in draws.items()}
+
+    def integrate(self, draws: Values, seed: int = 0, dtype: type = np.float64) -> tuple[Floats, Floats]:
+        """Return each subject's log-likelihood and a draw of its true value, for each draw of parameters."""
+        count, inverse = np.unique(self.subjects.count, return_inverse=True)
+
+        def one_chunk(index: int, chunk: Values) -> tuple[Floats, Floats]:
+            rng = np.random.default_rng([seed, index])
+            inputs = self.kernel_inputs(chunk)
+            shape = (len(inputs[0]), self.size.size)
+            log_likelihood, position = kernels.by_subject(*inputs, rng.random(shape), rng.standard_normal(shape))
+            dfs = inputs[3][:, None] if self.subjects.model.errors == "student" else None
+            log_likelihood += log_normaliser(count, dfs, gammaln)[..., inverse]
+            return log_likelihood.astype(dtype), self.warp.inverse(self.lower + position * self.step)
+
+        chunks = list(self._chunks(draws))
+        with ThreadPoolExecutor(2) as pool:
+            parts = list(pool.map(one_chunk, range(len(chunks)), chunks))
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def adapted(self, draws: Values) -> Grid:
+        """Return the smallest grid that serves all these draws of the parameters."""
+        grid = self
+        for _ in range(12):
+            parts = np.array([kernels.extents(*grid.kernel_inputs(chunk), DEPTH) for chunk in grid._chunks(draws)])
+            first, last, bend = parts[:, 0].min(axis=0), parts[:, 1].max(axis=0), parts[:, 2].max(axis=0)
+            first = np.minimum(first, last)
+            cut_below, cut_above = first == 0, last == grid.size - 1
+            width = (last - first + 2) * grid.step
+            lower = grid.lower + (first - 0.5) * grid.step - cut_below * width / 2
+            upper = grid.lower + (last + 0.5) * grid.step + cut_above * width / 2
+            step = grid.step * np.clip(divide(STEP_IN_SDS, np.sqrt(bend), 1.0), 0.2, 4)
+            too_coarse = (step < 0.8 * grid.step) & (grid.size < MAX_NODES / 2)
+            grid = Grid(grid.subjects, grid.warp, lower, upper, step)
+            if not (cut_below | cut_above | too_coarse).any():
+                break
+        return grid
+
+    def enlarged(self, finer: float = 2.0, wider: float = 0.5) -> Grid:
+        """Return a grid with smaller steps and each window extended by a share of its width."""
+        margin = wider * (self.upper - self.lower) / 2
+        return Grid(self.subjects, self.warp, self.lower - margin, self.upper + margin, self.step / finer)
+
+    def error(self, draws: Values) -> float:
+        """Root mean square change, across draws, of the study's log-likelihood on a larger grid."""
+        change = self.enlarged().integrate(draws)[0].sum(axis=1) - self.integrate(draws)[0].sum(axis=1)
+        return float(change.std())
+
+
+def first_grid(model: Model, study: Study, point: Values) -> Grid:
+    """A generous grid about each subject's readings, given a rough value of each parameter."""
+    reference, new = study.reference, study.new
+    ends = np.array([model.low, model.high])
+    sd_low, sd_high = model.total_sd("reference", point, model.basis(ends))
+    span = model.high - model.low
+    if model.trait == "lognormal":
+        warp = Warp(0.0, 0.0)
+    else:
+        # The origin lies where a line through the SDs at both ends would reach zero.
+        distance = span * min(sd_low, sd_high) / max(abs(sd_high - sd_low), 0.01 * sd_low)
+        warp = Warp(float(model.low - distance if sd_high >= sd_low else model.high + distance), float(distance / 2))
+
+    slope = float(model.new_slope(point, np.array(model.centre)))
+    from_new = model.centre + (new.mean - model.new_mean(point, model.mean_terms(np.array(model.centre)))) / slope
+    level = np.where(reference.count > 0, reference.mean, np.clip(from_new, model.low, model.high))
+    basis = model.basis(level)
+    sd = np.where(
+        reference.count > 0,
+        model.total_sd("reference", point, basis) / np.sqrt(np.maximum(reference.count, 1)),
+        np.minimum(model.total_sd("new", point, basis) / abs(slope), span),
+    )
+    if model.trait == "lognormal":
+        level = np.maximum(level, sd / 2)
+    middle, sd = warp(level), sd / warp.stretch(level)
+    return Grid(Subjects(model, study), warp, middle - 8 * sd, middle + 8 * sd, sd / 2)

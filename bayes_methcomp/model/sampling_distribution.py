@@ -1,0 +1,71 @@
+"""Draws from the sampling distributions of classical estimators."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtri
+
+from bayes_methcomp.arrays import Floats, divide
+
+
+@dataclass(frozen=True)
+class Wald:
+    """Estimates whose errors follow a multivariate t distribution."""
+
+    estimate: Floats
+    covariance: Floats
+    df: float
+
+    def draw(self, size: int, rng: np.random.Generator) -> Floats:
+        """Return a row per draw. They are evenly spread, so that their quantiles are nearly exact."""
+        n_terms, index = self.estimate.size, np.arange(size)
+        radius = np.sqrt(n_terms * fdtri(n_terms, self.df, (index + 0.5) / size))
+        if n_terms <= 2:
+            angle = index * np.pi * (1 if n_terms == 1 else 3 - np.sqrt(5))
+            direction = np.column_stack([np.cos(angle), np.sin(angle)])[:, :n_terms]
+        else:
+            direction = rng.standard_normal((size, n_terms))
+            direction /= np.linalg.norm(direction, axis=1, keepdims=True)
+        return self.estimate + rng.permutation(radius[:, None] * direction) @ matrix_root(self.covariance).T
+
+
+def matrix_root(covariance: Floats) -> Floats:
+    """A square root of a covariance matrix that only rescales when the units do."""
+    sd = np.sqrt(np.diag(covariance))
+    values, vectors = np.linalg.eigh(divide(covariance, np.outer(sd, sd)))
+    return sd[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+
+
+def solve_scaled(gram: Floats, right: Floats) -> Floats:
+    """Solve normal equations whose terms may differ in size by many orders."""
+    scale = np.sqrt(np.abs(np.diag(gram)))
+    return np.linalg.pinv(gram / np.outer(scale, scale), rcond=1e-13) / np.outer(scale, scale) @ right
+
+
+def least_squares(terms: Floats, values: Floats) -> Wald:
+    """Ordinary least squares, with its textbook covariance."""
+    inverse = solve_scaled(terms.T @ terms, np.eye(terms.shape[1]))
+    estimate = inverse @ (terms.T @ values)
+    df = values.size - terms.shape[1]
+    return Wald(estimate, inverse * np.sum((values - terms @ estimate) ** 2) / df, df)
+
+
+def from_influence(estimate: Floats, influence: Floats) -> Wald:
+    """The jackknife covariance, given how far the estimates move when each unit is left out.
+
+    A few units with most of the influence make that covariance itself uncertain, and so lower the
+    degrees of freedom (Satterthwaite's rule, with each squared influence on one degree of freedom).
+    """
+    n_units = len(influence)
+    squares = divide(influence, np.abs(influence).max(axis=0)) ** 2
+    df = 3 * divide(squares.sum(axis=0) ** 2, (squares**2).sum(axis=0), n_units).min()
+    covariance = influence.T @ influence * (n_units - 1) / n_units
+    return Wald(estimate, covariance, float(max(min(df, n_units - estimate.size), 1)))
+
+
+def robust_least_squares(terms: Floats, values: Floats) -> Wald:
+    """Ordinary least squares, with a covariance that allows for unequal variances."""
+    reach = solve_scaled(terms.T @ terms, terms.T).T
+    estimate = reach.T @ values
+    leverage = np.minimum(np.sum(reach * terms, axis=1), 0.99)
+    return from_influence(estimate, reach * ((values - terms @ estimate) / (1 - leverage))[:, None])

@@ -1,0 +1,1 @@
+"""Plots of the package's tables."""

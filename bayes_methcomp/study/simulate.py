@@ -1,0 +1,223 @@
+"""Studies drawn from the measurement model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayes_methcomp.arrays import Floats, as_numbers
+from bayes_methcomp.errors import DataError, require_count
+from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
+
+type Curve = Callable[[Floats], Floats]
+type SdSetting = float | tuple[float, float] | Curve
+type Count = int | tuple[int, int]
+type Trait = tuple[float, float] | Callable[[np.random.Generator, int], Floats] | Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """What a simulated study was drawn from.
+
+    Attributes
+    ----------
+    true_values, trends : numpy.ndarray
+        Each subject's true value, and its change per unit of time.
+    differential_bias, proportional_bias : float
+        NaN if the bias is a curve.
+    new_mean, reference_sd, new_sd, subject_effect_sd, reference_effect_sd, occasion_sd : callable
+        Functions of the true value. `new_sd` is the replicate SD.
+    degrees_of_freedom : float or None
+        Of Student t errors.
+    """
+
+    true_values: Floats
+    trends: Floats
+    differential_bias: float
+    proportional_bias: float
+    new_mean: Curve
+    reference_sd: Curve
+    new_sd: Curve
+    subject_effect_sd: Curve
+    reference_effect_sd: Curve
+    occasion_sd: Curve
+    degrees_of_freedom: float | None
+
+    def bias(self, at: ArrayLike) -> Floats:
+        """Return the true bias at these true values."""
+        levels = as_numbers(at, "at")
+        return self.new_mean(levels) - levels
+
+    def total_sd(self, at: ArrayLike) -> Floats:
+        """Return the new method's true total SD at these true values."""
+        levels = as_numbers(at, "at")
+        return np.hypot(self.new_sd(levels), self.subject_effect_sd(levels))
+
+
+def simulate(
+    n_subjects: int = 100,
+    *,
+    reference_replicates: Count = (10, 15),
+    new_replicates: Count = 1,
+    trait: Trait = (10, 40),
+    differential_bias: float = -4.0,
+    proportional_bias: float = 1.2,
+    new_mean: Curve | None = None,
+    reference_sd: SdSetting = (2, 0.2),
+    new_sd: SdSetting = (1, 0.1),
+    subject_effect_sd: SdSetting = 0.0,
+    reference_effect_sd: SdSetting = 0.0,
+    occasion_sd: SdSetting | None = None,
+    trend: tuple[float, float] | None = None,
+    reference_times: tuple[float, float] = (0, 1),
+    new_times: tuple[float, float] = (0, 1),
+    degrees_of_freedom: float | None = None,
+    resolution: tuple[float, float] = (0, 0),
+    units: str = "",
+    seed: int | np.random.Generator | None = None,
+) -> Study:
+    """Draw a study. The defaults are equation 12 of Taffé (2018).
+
+    Parameters
+    ----------
+    n_subjects : int
+        Number of subjects.
+    reference_replicates, new_replicates : int or (int, int)
+        Readings per subject, or the ends of a range to draw that number from.
+    trait : (float, float), callable or numpy.ndarray
+        The ends of a uniform distribution of true values, a function ``(rng, n)`` that draws
+        them, or an array of the values themselves.
+    differential_bias, proportional_bias : float
+        The new method reads ``differential_bias + proportional_bias * x`` on average.
+    new_mean : callable, optional
+        A curve in place of that line.
+    reference_sd, new_sd : float, (float, float) or callable
+        Replicate SD: a constant, an intercept and slope, or a function of the true value.
+    subject_effect_sd, reference_effect_sd : float, (float, float) or callable
+        SD of an error shared by a subject's new readings, or by its reference readings.
+    occasion_sd : float, (float, float) or callable, optional
+        SD of the true value between occasions. Makes the k-th readings simultaneous.
+    trend : (float, float), optional
+        Mean and SD of the subjects' change per unit of time. Gives the readings times.
+    reference_times, new_times : (float, float)
+        The period over which each method's times are drawn, uniformly.
+    degrees_of_freedom : float, optional
+        Makes each subject's errors Student t, with the SDs as their scales.
+    resolution : (float, float)
+        The units to which reference and new readings are rounded; 0 for none.
+    units : str
+        Units of both methods.
+    seed : int or numpy.random.Generator, optional
+        Makes the study repeatable.
+
+    Returns
+    -------
+    Study
+        With what it was drawn from in ``truth``.
+
+    Examples
+    --------
+    >>> import bayes_methcomp as bmc
+    >>> bmc.simulate(40, reference_replicates=3, new_replicates=2, seed=1).reference.value.size
+    120
+    """
+    require_count("n_subjects", n_subjects, 1, MAX_READINGS)
+    if trend is not None and occasion_sd is not None:
+        raise DataError("trend= and occasion_sd= cannot be combined. Give one of them.")
+    if n_subjects * (np.max(reference_replicates) + np.max(new_replicates)) > MAX_READINGS:
+        raise DataError(f"The design has more than {MAX_READINGS:,} readings, which is the limit.")
+    rng = np.random.default_rng(seed)
+    truth = Truth(
+        true_values=_true_values(trait, n_subjects, rng),
+        trends=np.zeros(n_subjects) if trend is None else rng.normal(*trend, n_subjects),
+        differential_bias=np.nan if new_mean else differential_bias,
+        proportional_bias=np.nan if new_mean else proportional_bias,
+        new_mean=new_mean or _Line(differential_bias, proportional_bias),
+        reference_sd=_sd_curve(reference_sd),
+        new_sd=_sd_curve(new_sd),
+        subject_effect_sd=_sd_curve(subject_effect_sd),
+        reference_effect_sd=_sd_curve(reference_effect_sd),
+        occasion_sd=_sd_curve(occasion_sd or 0.0),
+        degrees_of_freedom=degrees_of_freedom,
+    )
+    for name in ("reference_sd", "new_sd", "subject_effect_sd", "reference_effect_sd", "occasion_sd"):
+        if not np.all(getattr(truth, name)(truth.true_values) >= 0):
+            raise DataError(f"{name} is negative or undefined for some true values. Change it or the trait.")
+
+    def blank(name: str, replicates: Count, period: tuple[float, float]) -> Readings:
+        for end in np.ravel(replicates):
+            require_count(f"{name}_replicates", int(end) if end % 1 == 0 else float(end), 1, MAX_READINGS)
+        count = rng.integers(np.min(replicates), np.max(replicates), n_subjects, endpoint=True)
+        subject = np.repeat(np.arange(n_subjects), count)
+        replicate = np.arange(subject.size) - (np.cumsum(count) - count)[subject]
+        time = None
+        if trend is not None:
+            time = period[0] + (period[1] - period[0]) * (replicate + rng.random(subject.size)) / count[subject]
+        return Readings(name, units, n_subjects, subject, np.zeros(subject.size), replicate, time)
+
+    design = Study(
+        blank("reference", reference_replicates, reference_times),
+        blank("new", new_replicates, new_times),
+        np.arange(1, n_subjects + 1).astype(str),
+        linked=occasion_sd is not None,
+    )
+    return draw_readings(design, truth, rng, resolution)
+
+
+def draw_readings(
+    design: Study, truth: Truth, rng: np.random.Generator, resolution: tuple[float, float] = (0, 0)
+) -> Study:
+    """Replace every reading of a study with one drawn from the truth."""
+    n_subjects, level = design.n_subjects, truth.true_values
+    df = truth.degrees_of_freedom
+    spread = np.ones(n_subjects) if df is None else np.sqrt(df / rng.chisquare(df, n_subjects))
+    keys = [method.replicate * n_subjects + method.subject for method in design.methods.values()]
+    occasions, occasion = np.unique(np.concatenate(keys), return_inverse=True)
+    swings = np.split(rng.standard_normal(occasions.size)[occasion], [keys[0].size])
+
+    def drawn(method: Readings, swing: Floats, mean: Curve, sd: Curve, effect_sd: Curve, step: float) -> Readings:
+        subject = method.subject
+        on_line = level[subject] + truth.trends[subject] * design.elapsed(method)
+        current = on_line + truth.occasion_sd(level)[subject] * swing
+        effect = effect_sd(level) * rng.standard_normal(n_subjects)
+        error = effect[subject] + sd(current) * rng.standard_normal(subject.size)
+        value = mean(current) + spread[subject] * error
+        return replace(method, value=np.round(value / step) * step if step else value)
+
+    return replace(
+        design,
+        reference=drawn(
+            design.reference, swings[0], _Line(0, 1), truth.reference_sd, truth.reference_effect_sd, resolution[0]
+        ),
+        new=drawn(design.new, swings[1], truth.new_mean, truth.new_sd, truth.subject_effect_sd, resolution[1]),
+        truth=truth,
+    )
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A class, not a closure, so that simulated studies can be sent to other processes."""
+
+    intercept: float
+    slope: float
+
+    def __call__(self, levels: Floats) -> Floats:
+        return self.intercept + self.slope * np.asarray(levels, dtype=float)
+
+
+def _sd_curve(setting: SdSetting) -> Curve:
+    if callable(setting):
+        return setting
+    return _Line(*setting) if isinstance(setting, tuple | list) else _Line(setting, 0)
+
+
+def _true_values(trait: Trait, n_subjects: int, rng: np.random.Generator) -> Floats:
+    if isinstance(trait, tuple | list) and len(trait) == 2:
+        return rng.uniform(*trait, n_subjects)
+    values = as_numbers(trait(rng, n_subjects) if callable(trait) else trait, "trait")
+    if values.size != n_subjects:
+        raise DataError(f"trait gives {values.size} true values for {n_subjects} subjects. Make them equal.")
+    return values
