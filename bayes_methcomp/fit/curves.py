@@ -17,11 +17,15 @@ METHODS = ("reference", "new", "recalibrated")
 
 @dataclass(frozen=True)
 class Curves:
-    """The model's curves at some levels, under some parameters."""
+    """The model's curves at some levels, under some parameters.
+
+    Readings are recalibrated with the `applied` parameters, whose error is then the recalibrated method's bias.
+    """
 
     model: Model
     params: Values
     basis: Values
+    applied: Values
 
     @property
     def x(self) -> Floats:
@@ -39,8 +43,16 @@ class Curves:
 
     def bias(self, method: str = "new") -> Floats:
         """Mean reading less the true value."""
+        if method == "recalibrated":
+            return (self.mean() - self.model.new_mean(self.applied, self.basis)) / self._applied_slope()
         bias = self.mean() - self.x
         return bias if method == "new" else 0 * bias
+
+    def _applied_slope(self) -> Floats:
+        return self.model.new_slope(self.applied, self.x)
+
+    def _reported_sd(self, method: str) -> Floats:
+        return self.sd("new") / np.abs(self._applied_slope()) if method == "recalibrated" else self.sd(method)
 
     def sd(self, method: str, component: str = "total") -> Floats:
         """SD of a method's total error, of its replicates, or of its subject effect."""
@@ -59,7 +71,8 @@ class Curves:
 
     def difference_sd(self, method: str, against: str = "reference") -> Floats:
         """SD of one reading less one simultaneous reference reading, or less the true value."""
-        return self.sd(method) if against == "truth" else np.hypot(self.sd(method), self.sd("reference"))
+        sd = self._reported_sd(method)
+        return sd if against == "truth" else np.sqrt(sd**2 + self.sd("reference") ** 2)
 
     def multiplier(self, coverage: float) -> Floats:
         """How many SDs either side of the mean hold this share of errors."""
@@ -71,14 +84,15 @@ class Curves:
         return self.bias(method) + side * self.multiplier(coverage) * self.difference_sd(method)
 
     def percentage_agreement(self, method: str, coverage: float) -> Floats:
-        """Taffé's index, as a percentage; NaN at zero."""
+        """Taffé's index, as a percentage; NaN within one reference SD of zero."""
         reach = self.multiplier(coverage) * self.difference_sd(method) + np.abs(self.bias(method))
-        return 100 * (1 - divide(reach, np.abs(self.x), np.nan))
+        clear = np.abs(self.x) > self.model.total_sd("reference", self.applied, self.basis)
+        return 100 * (1 - divide(reach, np.abs(self.x) * clear, np.nan))
 
     def mse(self, method: str) -> Floats:
         """Mean squared error about the true value."""
         df = self.params.get("degrees_of_freedom")
-        return self.bias(method) ** 2 + self.sd(method) ** 2 * (1 if df is None else df / (df - 2))
+        return self.bias(method) ** 2 + self._reported_sd(method) ** 2 * (1 if df is None else df / (df - 2))
 
     def probability_within(self, tolerance: Tolerance, method: str, against: str) -> Floats:
         """Chance that a difference lies within the tolerance."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import fdtrc, stdtr, stdtrit
 
+from bayes_methcomp import __version__
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import number
 from bayes_methcomp.errors import DataError, require_choice
@@ -24,6 +27,13 @@ from bayes_methcomp.study.study import Study
 
 N_LEVELS = 51
 MAX_LEVELS = 2_000
+
+
+@cache
+def installed_versions() -> dict[str, str]:
+    """The versions of this package and of the libraries behind its numbers."""
+    libraries = ("numpy", "scipy", "pandas", "numba", "pymc", "nutpie", "arviz")
+    return {"bayes_methcomp": __version__} | {name: version(name) for name in libraries}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +50,7 @@ class Estimates:
     wald: Wald | None = None
     priors: Priors | None = None
     sampling: Sampling | None = None
+    versions: dict[str, str] = field(default_factory=lambda: dict(installed_versions()))
 
     @property
     def interval_kind(self) -> str:
@@ -53,10 +64,15 @@ class Estimates:
             return "Full Bayes"
         return "Empirical Bayes" + (", as published" if self.settings["as_published"] else "")
 
-    @property
+    @cached_property
     def typical(self) -> dict[str, float]:
         """One value of each parameter: the estimate, or the posterior median."""
         return self.point or {name: float(np.median(values)) for name, values in self.draws.items()}
+
+    @property
+    def decision_levels(self) -> Floats:
+        """The 10th, 50th and 90th centile of the subjects' estimated true values."""
+        return np.nanquantile(self.levels, [0.1, 0.5, 0.9])
 
     def thinned(self, most: int) -> dict[str, Floats]:
         """Return at most this many draws of each parameter, evenly spaced."""
@@ -71,7 +87,7 @@ class Estimates:
 
     def _curves(self, levels: Floats, draws: dict[str, Any] | None = None) -> Curves:
         params = {name: np.reshape(values, (-1, 1)) for name, values in (draws or self.draws).items()}
-        return Curves(self.model, params, self.model.basis(levels))
+        return Curves(self.model, params, self.model.basis(levels), self.typical)
 
     def _table(
         self, curve: Callable[[Curves], Floats], at: ArrayLike | None, prob: float, simultaneous: bool = False
@@ -101,7 +117,7 @@ class Estimates:
                 "recalibrated. Study more subjects, over a range in which the method responds."
             )
 
-    @property
+    @cached_property
     def can_recalibrate(self) -> bool:
         """Whether the new method's slope is clearly not zero."""
         try:

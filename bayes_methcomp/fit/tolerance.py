@@ -46,3 +46,9 @@ class Tolerance:
         parts = [f"±{self.absolute:g} {units}".strip()] if self.absolute else []
         parts += [f"±{self.percent:g}%"] if self.percent else []
         return parts[0] if len(parts) == 1 else f"the greater of {parts[0]} and {parts[1]}"
+
+
+def require_tolerance(tolerance: object) -> None:
+    """Refuse anything but a Tolerance."""
+    if not isinstance(tolerance, Tolerance):
+        raise DataError(f"Give your own limits as Tolerance(absolute=..., percent=...); got {tolerance!r}.")

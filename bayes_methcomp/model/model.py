@@ -36,6 +36,7 @@ class Model:
     bias: str = "linear"
     reference_rounding_sd: float = 0.0
     new_rounding_sd: float = 0.0
+    typical_trend: float = 0.0
     trait_warp: Warp = Warp(0.0, np.inf)
     trait_knots: tuple[float, ...] = ()
     bias_knots: tuple[float, ...] = ()
@@ -101,16 +102,20 @@ class Model:
             terms |= {f"trait_piece_{k}": piece, f"trait_piece_slope_{k}": slope}
         return terms | {"trait_middle": np.array(middle)}
 
-    def basis(self, x: Floats) -> dict[str, Floats]:
-        """Everything the formulas need of these true values. Constants have no dimension."""
+    def basis(self, x: Floats, new_time: Floats | float = 0.0) -> dict[str, Floats]:
+        """Everything the formulas need of these true values. Constants have no dimension.
+
+        If the new method was used `new_time` later, its SDs are those of where a subject typically is by then.
+        """
         basis = {
             "x": x,
             "centre": np.array(self.centre),
             "reference_floor": np.array(self.reference_rounding_sd),
-            f"{self.new_component}_floor": np.array(self.new_rounding_sd),
+            "new_floor": np.array(self.new_rounding_sd),
+            "new_replicate_floor": np.array(self.new_rounding_sd),
         }
-        for component in self.components:
-            basis |= self.sd_terms(component, x)
+        for component in dict.fromkeys([*self.components, "new"]):
+            basis |= self.sd_terms(component, x if component == "reference" else x + self.typical_trend * new_time)
             for end, level in (("low", self.low), ("high", self.high)):
                 terms = self.sd_terms(component, np.array(level))
                 basis |= {f"{name}@{end}": np.array(term) for name, term in terms.items()}
@@ -167,6 +172,8 @@ class Model:
 
     def total_sd(self, method: str, params: Values, basis: Values) -> Floats:
         """SD of one reading about its method's mean at the true value."""
+        if method == "new" and "new_sd" in params:
+            return self.component_sd("new", params, basis) + 0 * basis["x"]
         component = self.new_component if method == "new" else "reference"
         replicate, effect = self.component_sd(component, params, basis), self.effect_sd(method, params, basis)
         return np.sqrt(replicate**2 + effect**2) + 0 * basis["x"]
@@ -203,6 +210,12 @@ class Model:
         spread = params["trait_scale"] * np.sinh(np.linspace(-4, 4, 801))
         x = self.trait_warp.inverse(params["trait_location"] + spread)
         return np.interp(scores, self.trait_score(params, self.trait_terms(x))[0], x)
+
+    def shrunk(self, params: Values, levels: Floats, variance: Floats) -> Floats:
+        """Pull estimates of true values toward the population, each as far as its error variance warrants."""
+        warp, spread = self.trait_warp, params["trait_scale"] ** 2
+        keep = spread / (spread + variance / np.maximum(warp.stretch(levels), 1e-100) ** 2)
+        return warp.inverse(params["trait_location"] + keep * (warp(levels) - params["trait_location"]))
 
     def trend_mean(self, params: Values, basis: Values) -> Tensor:
         """Mean change per unit of time among subjects at this true value."""

@@ -86,7 +86,7 @@ class Grid:
         x = self.warp.inverse(self.lower[owner] + node * self.step[owner])
         step = self.step[owner] * self.warp.stretch(x)
         designs = {name: values[subjects.pattern[owner]] for name, values in subjects.designs.items()}
-        return subjects.model.basis(x) | designs | subjects.origins | {"step": step, "log_step": np.log(step)}
+        return subjects.model.basis(x, designs.get("new_time", 0.0)) | designs | subjects.origins | {"step": step, "log_step": np.log(step)}
 
     def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, Floats]:
         """The kernels' first four arguments, with a table for each draw."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayes_methcomp.arrays import divide
 from bayes_methcomp.errors import DataError
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.shapes import Warp, symmetrising_warp
@@ -30,9 +31,9 @@ def place_model(
                 f"{option} needs positive true values, but the reference's mean for subject "
                 f"{str(study.subjects[seen][means.argmin()])!r} is {low:g}. Use the default, which allows any sign."
             )
+    line = own_line(study, study.reference)
     warp = Warp(0.0, 0.0 if trait == "lognormal" else np.inf)
     if trait == "flexible":
-        line = own_line(study, study.reference)
         variance = np.where(line.df > 0, line.squares / np.maximum(line.df, 1), line.squares.sum() / line.df.sum())
         warp = symmetrising_warp(means, np.sqrt(variance[seen] / study.reference.count[seen]))
     warped = warp(means)
@@ -50,6 +51,7 @@ def place_model(
         bias=bias,
         reference_rounding_sd=study.reference.resolution / 12**0.5,
         new_rounding_sd=study.new.resolution / 12**0.5,
+        typical_trend=float(divide(line.slope @ line.time_squares, line.time_squares.sum())),
         trait_warp=warp,
         trait_knots=tuple(knots.tolist()) if shaped and trait == "flexible" else (),
         bias_knots=tuple(np.linspace(*inner, 6)[1:-1].tolist()) if bias == "monotone" else (),

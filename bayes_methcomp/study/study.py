@@ -30,6 +30,10 @@ class Readings:
     replicate: Ints
     time: Floats | None = None
 
+    def labelled(self, quantity: str) -> str:
+        """Name a quantity with this method's units."""
+        return f"{quantity} ({self.units})" if self.units else quantity
+
     def total(self, values: Floats) -> Floats:
         """Sum a quantity over each subject's readings."""
         return np.bincount(self.subject, values, self.n_subjects).astype(float)
@@ -92,6 +96,8 @@ class Study(Displayed):
         The subjects' labels, as text.
     linked : bool
         Whether the study says which readings were simultaneous.
+    paired : bool
+        Whether the layout itself pairs the two methods' replicates, rather than the order of rows.
     time_units : str
         ``"day"`` if the times were dates.
     left_out : dict
@@ -104,6 +110,7 @@ class Study(Displayed):
     new: Readings
     subjects: np.ndarray
     linked: bool = False
+    paired: bool = True
     time_units: str = ""
     left_out: dict[str, int] = field(default_factory=dict)
     truth: Any = None

@@ -1,13 +1,12 @@
 """One study's posterior: its mode and curvature, its quadrature grid, and NUTS."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.estimators.bayes.compiled import compiled_density
+from bayes_methcomp.estimators.bayes.compiled import Density
 from bayes_methcomp.estimators.bayes.defaults import Start
 from bayes_methcomp.estimators.bayes.inputs import Inputs
 from bayes_methcomp.model.model import Model
@@ -71,25 +70,17 @@ class Posterior:
         """The present grid and the priors, packed for the PyMC model."""
         return Inputs(self.grid, self.priors, self.point())
 
-    def density(self) -> Callable[[Floats], tuple[float, Floats]]:
+    def density(self) -> Density:
         """The log density and its gradient, in the present frame and on the present grid."""
-        inputs = self.inputs()
-        compiled = compiled_density(inputs)
-        fixed = [np.ascontiguousarray(array) for array in (self.origin, self.axes, self.knees, *inputs.arrays.values())]
-
-        def evaluate(position: Floats) -> tuple[float, Floats]:
-            value, gradient = compiled((position, *fixed))
-            return float(value), gradient
-
-        return evaluate
+        return Density(self.inputs(), self.origin, self.axes, self.knees)
 
     def _centre_on_mode(self) -> float:
         """Move the frame to the mode and scale it by the curvature; return the move in posterior SDs."""
         density = self.density()
 
         def loss(position: Floats) -> tuple[float, Floats]:
-            value, gradient = density(np.ascontiguousarray(position))
-            return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (np.inf, np.zeros(position.size))
+            value, gradient = density(position)
+            return -value, -gradient
 
         identity = np.eye(len(self.names))
         mode = minimize(loss, 0 * identity[0], jac=True, method="BFGS", options={"gtol": 1e-2}).x
@@ -113,18 +104,9 @@ class Posterior:
         """Run NUTS; return the positions, chain after chain, and the sampler's statistics."""
         import nutpie
         import pyarrow
-        from nutpie.compiled_pyfunc import from_pyfunc
 
-        density, n_free = self.density(), len(self.names)
-        target = from_pyfunc(
-            n_free,
-            lambda: density,
-            lambda *_: lambda position: {"position": position},
-            [np.dtype("float64")],
-            [(n_free,)],
-            ["position"],
-            make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, n_free),
-        )
+        n_free = len(self.names)
+        target = self.density().for_nutpie(lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, n_free))
         # A blocking call would swallow Ctrl-C and hand back part of the draws.
         run = nutpie.sample(target, seed=seed, progress_bar=progress, blocking=False, return_raw_trace=True, **options)
         try:

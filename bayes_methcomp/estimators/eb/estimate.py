@@ -79,23 +79,28 @@ def fit_eb(
     )
     first = FirstStage(study, by_decile=first_stage == "deciles")
     second = SecondStage(study, first)
-    if bias == "fractional":
-        model = second.with_best_powers(model)
-    line = second.as_published(model) if as_published else second.with_both_stages(model)
+    fit_mean = second.as_published if as_published else second.with_both_stages
 
     # Element 0 of each array is the estimate, so one pass of arithmetic serves it and the draws.
     rng = np.random.default_rng(seed)
+    line = None
+    if bias == "fractional":
+        model, weights = second.fractional(model, fit_mean, draws, rng)
+    else:
+        line = fit_mean(model)
+        weights = np.vstack([line.estimate, line.draw(draws, rng)])
     mean_names = list(model.mean_terms(np.array(model.centre)))
-    values = dict(zip(mean_names, np.vstack([line.estimate, line.draw(draws, rng)]).T, strict=True))
+    values = dict(zip(mean_names, weights.T, strict=True))
+    mean = dict(zip(mean_names, weights[0], strict=True))
     population = first.population()
     if as_published:
-        model, lines = half_normal_lines(model, study, second.blups)
+        model, lines = half_normal_lines(model, study, second.blups, mean)
         model = replace(model, reference_rounding_sd=0.0, new_rounding_sd=0.0)
         for role, sd_line in lines.items():
             names = [f"{role}_sd", *model.sd_terms(role, np.array(model.centre))]
             values |= dict(zip(names, np.vstack([sd_line.estimate, sd_line.draw(draws, rng)]).T, strict=True))
     else:
-        curves = SdCurves(model, study, dict(zip(mean_names, line.estimate, strict=True)))
+        curves = SdCurves(model, study, mean)
         model, population = curves.model, population | curves.trait
         values |= curves.draw(values, rng)
     n_seen = int((study.reference.count > 0).sum())
@@ -103,13 +108,15 @@ def fit_eb(
     values["trait_scale"][1:] *= np.sqrt((n_seen - 1) / rng.chisquare(n_seen - 1, draws))
     values["trait_location"][1:] += values["trait_scale"][1:] * rng.standard_normal(draws) / n_seen**0.5
 
+    # The total has draws of its own, but its estimate is the sum of its parts.
+    point = {name: float(column[0]) for name, column in values.items() if not (has_effect and name.startswith("new_sd"))}
     return Fit(
         study=study,
         model=model,
         estimator="eb",
         settings={"as_published": as_published, "first_stage": first_stage, "sd": sd, "bias": bias, "draws": draws, "seed": seed},
         draws={name: column[1:] for name, column in values.items()},
-        point={name: float(column[0]) for name, column in values.items()},
+        point=point,
         levels=np.where(study.reference.count > 0, second.blups[:, 0], np.nan),
         wald=line,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.model import Model, Values
 from bayes_methcomp.model.sampling_distribution import Wald, least_squares
 from bayes_methcomp.model.shapes import SECOND_DEGREE
 from bayes_methcomp.study.study import Study
@@ -13,16 +13,19 @@ from bayes_methcomp.study.study import Study
 HALF_NORMAL = np.sqrt(np.pi / 2)
 
 
-def half_normal_lines(model: Model, study: Study, blups: Floats) -> tuple[Model, dict[str, Wald]]:
+def half_normal_lines(model: Model, study: Study, blups: Floats, mean: Values) -> tuple[Model, dict[str, Wald]]:
     """Fit equations 5 and 6 for each method. The model is returned with any powers that were chosen."""
     lines = {}
     for role, method in study.methods.items():
         usable = study.reference.count[method.subject] > 0
         levels = (blups[method.subject, 0] + blups[method.subject, 1] * study.elapsed(method))[usable]
-        terms = model.mean_terms(levels).values() if role == "new" else [np.ones(()), levels]
-        regressors = np.column_stack(np.broadcast_arrays(*terms))
         value = method.value[usable]
-        spread = HALF_NORMAL * np.abs(value - regressors @ least_squares(regressors, value).estimate)
+        if role == "new":
+            fitted = model.new_mean(mean, model.mean_terms(levels))
+        else:
+            regressors = np.column_stack([np.ones_like(levels), levels])
+            fitted = regressors @ least_squares(regressors, value).estimate
+        spread = HALF_NORMAL * np.abs(value - fitted)
         candidates = [model]
         if model.sd == "fractional":
             candidates = [replace(model, powers={**model.powers, role: powers}) for powers in SECOND_DEGREE]

@@ -5,90 +5,19 @@ all errors, from which the known ones are subtracted. Each curve is carried as i
 anchor levels, where that subtraction is done.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.estimators.eb.smoother import Scatter, Smoother
 from bayes_methcomp.model.model import SD_LINKS, Model, Values
-from bayes_methcomp.model.sampling_distribution import matrix_root, solve_scaled
+from bayes_methcomp.model.sampling_distribution import matrix_root
 from bayes_methcomp.model.shapes import FIRST_DEGREE, SECOND_DEGREE
 from bayes_methcomp.study.contrasts import Matched, matched, own_line
 from bayes_methcomp.study.study import Study
 
 ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
-MIN_SUBJECTS_FOR_SHAPE = 6
-
-
-@dataclass(frozen=True)
-class Scatter:
-    """Variance estimates by subject, each a multiple of chi-square on `df` degrees of freedom."""
-
-    subject: np.ndarray
-    variance: Floats
-    df: Floats
-
-    @classmethod
-    def of(cls, squares: Floats, df: Floats) -> "Scatter":
-        """Keep the subjects that have any degrees of freedom."""
-        subject = np.flatnonzero(df > 0)
-        return cls(subject, squares[subject] / df[subject], df[subject].astype(float))
-
-
-class Smoother:
-    """An SD curve through a scatter, by gamma quasi-likelihood."""
-
-    def __init__(self, model: Model, component: str, scatter: Scatter, levels: Floats, floor: float) -> None:
-        self.model, self.component, self.link = model, component, SD_LINKS[model.sd]
-        self.flat = scatter.df.size < MIN_SUBJECTS_FOR_SHAPE
-        pooled = np.sqrt(np.average(scatter.variance, weights=scatter.df))
-        terms = self.terms(levels[scatter.subject])
-        self.floor = max(floor, 1e-4 * pooled)
-        sd = np.full(scatter.df.size, max(pooled, self.floor))
-        for _ in range(60):
-            excess = (scatter.variance / sd**2 - 1) / 2
-            gain = self.link * sd**self.link if self.link else np.ones_like(sd)
-            weighted = terms.T * (2 * scatter.df / gain**2)
-            self.coefficients = solve_scaled(weighted @ terms, weighted @ (self.to_link(sd) + gain * excess))
-            # Short steps keep a line that dips below zero from taking all the weight.
-            previous, sd = sd, np.clip(self.from_link(terms @ self.coefficients), sd / 1.5, sd * 3)
-            if np.max(np.abs(sd / previous - 1)) < 1e-4:
-                break
-            sd = sd**0.8 * previous**0.2
-        self.deviance = float(np.sum(scatter.df * (scatter.variance / sd**2 + 2 * np.log(sd))))
-        # Heavier tails than normal widen the intervals; lighter ones by chance do not narrow them.
-        self.dispersion = max(1.0, np.sum(2 * scatter.df * excess**2) / max(sd.size - terms.shape[1], 1))
-        self.covariance = self.dispersion * solve_scaled(weighted @ terms, np.eye(terms.shape[1]))
-
-    def terms(self, x: Floats, *, all_terms: bool = False) -> Floats:
-        """The curve's regressors."""
-        slopes = self.model.sd_terms(self.component, x).values() if all_terms or not self.flat else []
-        return np.column_stack([np.ones_like(x), *slopes])
-
-    def to_link(self, sd: Floats) -> Floats:
-        """Move SDs to the scale on which the curve is linear."""
-        return sd**self.link if self.link else np.log(sd)
-
-    def from_link(self, linear: Floats) -> Floats:
-        """Return from that scale."""
-        return np.maximum(np.maximum(linear, 0) ** (1 / self.link) if self.link else np.exp(linear), self.floor)
-
-    def __call__(self, x: Floats) -> Floats:
-        """The fitted SD."""
-        return self.from_link(self.terms(x) @ self.coefficients)
-
-    def draw(self, anchors: Floats, normals: Floats) -> Floats:
-        """Draws of the SD at the anchors. Row 0, like that of `normals`, is the estimate."""
-        sd = self(anchors)
-        jacobian = self.terms(anchors) / (self.link * sd[:, None] ** self.link if self.link else 1)
-        covariance = jacobian @ self.covariance @ jacobian.T
-        log_sd = np.sqrt(np.diag(covariance))
-        scores = normals @ matrix_root(covariance).T / log_sd
-        # Each anchor's variance gets the chi-square distribution of its standard error (Wilson-Hilferty).
-        third = np.minimum(2 * log_sd / 3, 0.33)
-        draws = sd * np.maximum(1 - third**2 - third * scores, 0.15) ** -1.5
-        draws[0] = sd
-        return draws
 
 
 class SdCurves:
@@ -107,6 +36,7 @@ class SdCurves:
             study = replace(study, new=study.new.select(earliest))
         self.gap_name = "new" if model.subject_effect == "none" else "subject_effect"
         self.matched = matched(study)
+        self.drift = model.typical_trend * study.new.average(study.elapsed(study.new))
         self.model = replace(model, sd="linear") if model.sd == "fractional" else model
         self.levels = self._rough_levels()
         self.weights = np.median(self.matched.reference_weight), np.median(self.matched.new_weight)
@@ -116,7 +46,7 @@ class SdCurves:
             powers = {name: self._best_powers(model, name) for name in self.scatters}
             if study.linked:  # These curves are differences of one another, so they share anchors.
                 powers = dict.fromkeys(powers, powers["reference"])
-            self.model = replace(model, powers={**model.powers, **powers})
+            self.model = replace(model, powers={**model.powers, **powers, "new": powers[self.gap_name]})
             self._smooth(*self.scatters)
 
     def _slope(self, x: Floats) -> Floats:
@@ -130,7 +60,7 @@ class SdCurves:
 
     def _smoother(self, model: Model, name: str) -> Smoother:
         floor = model.reference_rounding_sd if name in ("reference", "occasion") else model.new_rounding_sd
-        return Smoother(model, name, self.scatters[name], self.levels, floor)
+        return Smoother(model, name, self.scatters[name], self.levels + (name != "reference") * self.drift, floor)
 
     def _smooth(self, *names: str) -> None:
         self.smoothers |= {name: self._smoother(self.model, name) for name in names}
@@ -155,7 +85,7 @@ class SdCurves:
         within = list(self.scatters)
         for _ in range(3):
             self._smooth(*within)
-            x = self.levels[pair.subject]
+            x = (self.levels + self.drift)[pair.subject]
             slope = self._slope(x)
             known = self._known(x, pair.reference_weight, pair.new_weight)
             reference_variance = self.smoothers["reference"](x) ** 2 * pair.reference_weight
@@ -169,7 +99,7 @@ class SdCurves:
             if self.model.bias == "linear":
                 line = _weighted_line(pair, 1 / variance, covariance) or line
             gap = pair.new - self.model.new_mean(line, self.model.mean_terms(pair.reference))
-            free = gap.size / (gap.size - len(self.mean))
+            free = gap.size / (gap.size - (2 if self.model.bias == "linear" else 4))
             rescaled = gap**2 * free * (rest + typical) / variance
             self.scatters[self.gap_name] = Scatter(pair.subject, rescaled, np.ones(gap.size))
             self._smooth(self.gap_name)
@@ -200,10 +130,7 @@ class SdCurves:
             combined[subject] += correction
             variance[subject] = np.maximum(variance[subject] - explained, 0)
         self.trait = self._trait(combined[seen], variance[seen])
-        warp = self.model.trait_warp
-        warped_variance = variance / warp.stretch(combined) ** 2
-        keep = self.trait["trait_scale"] ** 2 / (self.trait["trait_scale"] ** 2 + warped_variance)
-        self.levels = warp.inverse(self.trait["trait_location"] + keep * (warp(combined) - self.trait["trait_location"]))
+        self.levels = self.model.shrunk(self.trait, combined, variance)
 
     def _trait(self, levels: Floats, variance: Floats) -> dict[str, float]:
         warp = self.model.trait_warp
@@ -215,37 +142,24 @@ class SdCurves:
     def draw(self, mean_draws: Values, rng: np.random.Generator) -> dict[str, Floats]:
         """Draws of every SD parameter. Element 0, like that of `mean_draws`, is the estimate."""
         size = len(next(iter(mean_draws.values())))
-        levels = self.levels[self.study.reference.count > 0]
         normals = dict(zip(self.smoothers, rng.standard_normal((len(self.smoothers), size, 3)), strict=True))
         if self.study.linked:
             normals |= self._correlated(normals)
-        anchors = {
-            name: np.quantile(levels, ANCHORS[1 + len(self.model.sd_terms(name, levels[:1]))]) for name in self.smoothers
-        }
-        for name, at in anchors.items():
-            if np.unique(at).size < at.size:
-                anchors[name] = np.linspace(levels.min(), levels.max(), at.size)
-        sds = {name: self.smoothers[name].draw(at, normals[name][:, : at.size]) for name, at in anchors.items()}
+        anchors = {name: self._anchors(name) for name in self.smoothers}
+        sds = {name: self.smoothers[name].draw(at, normals[name][:, : at.size], rng) for name, at in anchors.items()}
 
-        def at_gap_anchors(name: str) -> Floats:
-            smoother = self.smoothers[name]
-            coefficients = _through(smoother, anchors[name], sds[name])
-            return smoother.from_link(coefficients @ smoother.terms(anchors[self.gap_name], all_terms=True).T)
+        def at_gap(name: str) -> Floats:
+            return self.smoothers[name].interpolate(anchors[name], sds[name], anchors[self.gap_name])
 
         # The estimated slope is right here: to first order its error cancels out of the difference.
         if self.study.linked:
-            known = at_gap_anchors("occasion") ** 2 * self.weights[1]
+            known = at_gap("occasion") ** 2 * self.weights[1]
         else:
-            known = (self._slope(anchors[self.gap_name]) * at_gap_anchors("reference")) ** 2 * self.weights[0]
+            known = (self._slope(anchors[self.gap_name]) * at_gap("reference")) ** 2 * self.weights[0]
             if "new_replicate" in sds:
-                known = known + at_gap_anchors("new_replicate") ** 2 * self.weights[1]
+                known = known + at_gap("new_replicate") ** 2 * self.weights[1]
         whole = sds[self.gap_name]
         remainder = whole**2 - known
-        if self.gap_name == "subject_effect":
-            # Clipping noise at zero would inflate the total, so the estimate must earn its place by AIC.
-            combined = np.mean(remainder / whole[0] ** 2, axis=1)
-            remainder[0] *= combined[0] > np.sqrt(2) * np.subtract(*np.quantile(combined, [0.84, 0.16])) / 2
-        sds[self.gap_name] = _root(remainder, whole)
         if self.study.linked:
             slope = mean_draws["proportional_bias"][:, None]
             reference, new = sds["reference"], sds["new_replicate"]
@@ -253,14 +167,24 @@ class SdCurves:
             sds["occasion"] = _root(swing, reference)
             sds["reference"] = _root(reference**2 - swing, reference)
             sds["new_replicate"] = _root(new**2 - slope**2 * swing, new)
+        remainder[0] = _steadied(remainder / whole[0] ** 2, "new_replicate" in sds) * whole[0] ** 2
+        sds[self.gap_name] = _root(remainder, whole)
+        if "new_replicate" in sds:
+            sds["new"] = _root(_total_variance(at_gap("new_replicate") ** 2, remainder), whole)
 
         draws = {}
-        for name, smoother in self.smoothers.items():
-            coefficients = _through(smoother, anchors[name], sds[name])
+        for name, values in sds.items():
+            source = name if name in self.smoothers else self.gap_name
+            link, coefficients = SD_LINKS[self.model.sd], self.smoothers[source].through(anchors[source], values)
             centre = coefficients[:, 0]
-            draws[f"{name}_sd"] = np.maximum(centre, 1e-12 * centre.max()) ** (1 / smoother.link) if smoother.link else np.exp(centre)
-            draws |= dict(zip(self.model.sd_terms(name, levels[:1]), coefficients[:, 1:].T, strict=True))
+            draws[f"{name}_sd"] = np.maximum(centre, 1e-12 * centre.max()) ** (1 / link) if link else np.exp(centre)
+            draws |= dict(zip(self.model.sd_terms(name, self.levels[:1]), coefficients[:, 1:].T, strict=True))
         return draws
+
+    def _anchors(self, name: str) -> Floats:
+        levels = self.levels[self.study.reference.count > 0]
+        anchors = np.quantile(levels, ANCHORS[1 + len(self.model.sd_terms(name, levels[:1]))])
+        return anchors if np.unique(anchors).size == anchors.size else np.linspace(levels.min(), levels.max(), anchors.size)
 
     def _correlated(self, normals: Values) -> dict[str, Floats]:
         """The three scatters of linked pairs come from two errors, so their estimates move together."""
@@ -282,9 +206,29 @@ def _root(variance: Floats, whole_sd: Floats) -> Floats:
     return np.sqrt(np.maximum(variance, (whole_sd / 100) ** 2))
 
 
-def _through(smoother: Smoother, anchors: Floats, sds: Floats) -> Floats:
-    """Coefficients of the curves that pass through these SDs."""
-    return np.linalg.solve(smoother.terms(anchors, all_terms=True), smoother.to_link(sds).T).T
+def _steadied(shares: Floats, may_be_absent: bool) -> Floats:
+    """The estimate of a remainder's share of the gap at each anchor, given it in row 0 and its draws.
+
+    Clipping a noisy difference at zero would bias the curve. So the shares are pooled as far as
+    they do not differ, and a subject effect within one standard error of zero is taken as zero.
+    """
+    pooled = shares.mean(axis=1, keepdims=True)
+    spread = np.subtract(*np.quantile(np.hstack([pooled, shares - pooled]), [0.84, 0.16], axis=0)) / 2
+    if may_be_absent and pooled[0, 0] < spread[0]:
+        return 0 * shares[0]
+    departure = shares[0] - pooled[0]
+    return pooled[0] + departure * max(0.0, 1 - float(divide(np.sum(spread[1:] ** 2), np.sum(departure**2), 1.0)))
+
+
+def _total_variance(replicate: Floats, effect: Floats) -> Floats:
+    """Draws of the sum, each of whose quantiles is at least that of the replicate variance.
+
+    Clipping each draw of the effect at zero would lift the lower limit above the truth whenever
+    there is no effect.
+    """
+    total = replicate + effect
+    ranks = np.argsort(np.argsort(total, axis=0), axis=0)
+    return np.maximum(total, np.take_along_axis(np.sort(replicate, axis=0), ranks, axis=0))
 
 
 def _weighted_line(pair: Matched, weight: Floats, covariance: Floats) -> dict[str, float] | None:

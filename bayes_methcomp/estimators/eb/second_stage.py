@@ -1,5 +1,6 @@
 """Stage two: the new method's readings regressed on the BLUPs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.eb.first_stage import FirstStage
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.sampling_distribution import Wald, from_influence, least_squares, solve_scaled
-from bayes_methcomp.model.shapes import SECOND_DEGREE
+from bayes_methcomp.model.shapes import FRACTIONAL_POWERS, SECOND_DEGREE
 from bayes_methcomp.study.study import Study
 
 
@@ -30,14 +31,31 @@ class SecondStage:
         """Least squares that takes the BLUPs as known and the readings as independent."""
         return least_squares(self.terms(model, self.blups), self.new.value)
 
-    def with_best_powers(self, model: Model) -> Model:
-        """Choose the second-degree fractional polynomial with the smallest residuals."""
+    def fractional(
+        self, model: Model, fit: Callable[[Model], Wald], size: int, rng: np.random.Generator
+    ) -> tuple[Model, Floats]:
+        """Fit every second-degree fractional polynomial; return a model with all their terms, and its weights.
 
-        def residual_squares(candidate: Model) -> float:
-            fitted = self.terms(candidate, self.blups) @ self.as_published(candidate).estimate
-            return float(np.sum((self.new.value - fitted) ** 2))
-
-        return min((replace(model, powers={"bias": powers}) for powers in SECOND_DEGREE), key=residual_squares)
+        Row 0 is the best polynomial. The draws below it come from each polynomial in proportion to
+        its likelihood, so that bands carry the choice of powers.
+        """
+        candidates = [replace(model, powers={"bias": powers}) for powers in SECOND_DEGREE]
+        residuals = (
+            self.new.value - self.terms(candidate, self.blups) @ self.as_published(candidate).estimate
+            for candidate in candidates
+        )
+        squares, clustered = np.array([(r @ r, np.sum(self.new.total(r) ** 2)) for r in residuals]).T
+        likelihood = np.exp((squares.min() - squares) / (2 * clustered.min() / self.new.value.size))
+        chosen = np.r_[squares.argmin(), rng.choice(len(candidates), size, p=likelihood / likelihood.sum())]
+        weights = np.zeros((size + 1, 1 + 2 * len(FRACTIONAL_POWERS)))
+        for index in np.unique(chosen):
+            first, second = (1 + 2 * FRACTIONAL_POWERS.index(power) for power in SECOND_DEGREE[index])
+            columns, rows = [0, first, second + (first == second)], np.flatnonzero(chosen == index)
+            wald = fit(candidates[index])
+            weights[np.ix_(rows, columns)] = wald.draw(rows.size, rng)
+            if index == chosen[0]:
+                weights[0, columns] = wald.estimate
+        return replace(model, powers={"bias": tuple(np.repeat(FRACTIONAL_POWERS, 2).tolist())}), weights
 
     def with_both_stages(self, model: Model) -> Wald:
         """The same regression, with a jackknife over subjects through both stages.

@@ -1,0 +1,60 @@
+"""Each subject's departures from a fit, in units of what the fit expects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.fit.estimates import Estimates
+from bayes_methcomp.study.contrasts import matched, own_line
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Variance estimates over their expectations, each chi-square on `df` degrees of freedom over `df`."""
+
+    subject: np.ndarray
+    ratio: Floats
+    df: Floats
+
+
+class Residuals:
+    """The replicates of each method and the gap between them, which are independent given the true value."""
+
+    def __init__(self, fit: Estimates) -> None:
+        study, model, params = fit.study, fit.model, fit.typical
+        pair = matched(study)
+        self.levels = np.where(np.isnan(fit.levels), model.centre, fit.levels)
+        if (new_only := study.reference.count == 0).any():
+            centre = np.array(model.centre)
+            offset = study.new.mean - model.new_mean(params, model.mean_terms(centre))
+            guess = np.clip(centre + divide(offset, model.new_slope(params, centre)), model.low, model.high)
+            self.levels = np.where(new_only, guess, self.levels)
+        new_time = study.new.average(study.elapsed(study.new))
+        self.gap = pair.new - model.new_mean(params, model.mean_terms(pair.reference))
+        for _ in range(2):
+            basis, slope = model.basis(self.levels, new_time), model.new_slope(params, self.levels)[pair.subject]
+            replicate, effect = {}, {}
+            for role, component in (("reference", "reference"), ("new", model.new_component)):
+                replicate[role] = model.component_sd(component, params, basis) ** 2 + 0 * self.levels
+                effect[role] = model.effect_sd(role, params, basis) ** 2 + 0 * self.levels
+            of_reference = replicate["reference"][pair.subject] * pair.reference_weight + effect["reference"][pair.subject]
+            of_new = replicate["new"][pair.subject] * pair.new_weight + effect["new"][pair.subject]
+            self.gap_sd = np.sqrt(of_new + slope**2 * of_reference)
+            # This combination of the methods is uncorrelated with their gap, so plots against it do not mislead.
+            gain = slope * of_reference / self.gap_sd**2
+            self.gap_levels = pair.reference + gain * self.gap
+            if model.design != "time":
+                self.levels[pair.subject] = model.shrunk(params, self.gap_levels, of_reference * (1 - slope * gain))
+
+        self.pieces = {"gap": Piece(pair.subject, (self.gap / self.gap_sd) ** 2, np.ones(self.gap.size))}
+        self.replicate_sd, self.standardised = {}, {}
+        for role, method in study.methods.items():
+            variance, line = replicate[role], own_line(study, method)
+            if model.design == "linked":
+                scale = params["proportional_bias"] if role == "new" else 1
+                variance = variance + (scale * model.component_sd("occasion", params, basis)) ** 2
+            self.replicate_sd[role] = np.sqrt(variance)
+            self.standardised[role] = line.residual / self.replicate_sd[role][method.subject]
+            if (subject := np.flatnonzero(line.df > 0)).size:
+                self.pieces[role] = Piece(subject, line.squares[subject] / (line.df * variance)[subject], line.df[subject])

@@ -1,0 +1,96 @@
+"""`load`: from a saved file back to a Fit."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_methcomp.atomic import PathLike
+from bayes_methcomp.errors import DataError
+from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.fit.sampling import Sampling
+from bayes_methcomp.fit.tree import FORMAT_VERSION
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.priors import LogNormal, Normal, Priors
+from bayes_methcomp.model.sampling_distribution import Wald
+from bayes_methcomp.model.shapes import Warp
+from bayes_methcomp.study.study import Readings, Study
+
+
+def load(path: PathLike) -> Fit:
+    """Open a fit that `Fit.save` wrote. It needs neither PyMC nor pickle.
+
+    Parameters
+    ----------
+    path : path
+        The netCDF file.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    DataError
+        If the file is damaged, is not a saved fit, or is from a later release.
+    """
+    path = Path(path)
+    if not path.is_file():
+        raise DataError(f"There is no file {path}. Check the name and the folder.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", phony_dims="access") as tree:
+            found = tree.attrs.get("bayes_methcomp_format")
+            if found is None:
+                raise DataError(f"{path.name} is a netCDF file, but not a fit saved by bayes_methcomp. Use a file from Fit.save.")
+            if found > FORMAT_VERSION:
+                raise DataError(f"{path.name} has format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade bayes_methcomp.")
+            return _from_tree(tree.load())
+    except DataError:
+        raise
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise DataError(f"{path.name} is truncated, damaged or not a saved fit ({error}). Copy or save it again.") from error
+
+
+def _revived(fields: dict[str, Any]) -> Any:
+    family = {"Normal": Normal, "LogNormal": LogNormal}.get(fields.get("family", ""))
+    return family(**{name: value for name, value in fields.items() if name != "family"}) if family else fields
+
+
+def _from_tree(tree: xr.DataTree) -> Fit:
+    saved = json.loads(tree.attrs["bayes_methcomp"], object_hook=_revived)
+    design, subjects = tree["constant_data"], tree["true_values"]["subject"].values
+
+    def flat(group: str) -> dict[str, np.ndarray]:
+        return {str(name): array.values.ravel() for name, array in tree[group].data_vars.items()}
+
+    def readings(role: str) -> Readings:
+        arrays = {name: design[f"{role}_{name}"].values for name in ("subject", "replicate", "time") if f"{role}_{name}" in design}
+        return Readings(**saved["methods"][role], n_subjects=subjects.size, value=tree["observed_data"][role].values, **arrays)
+
+    fields = {name: tuple(value) if isinstance(value, list) else value for name, value in saved["model"].items()}
+    fields["trait_warp"] = Warp(**fields["trait_warp"])
+    fields["powers"] = {name: tuple(powers) for name, powers in fields["powers"].items()}
+    wald = saved["wald"]
+    sampling = saved["sampling"] and Sampling(
+        **saved["sampling"],
+        statistics=flat("sample_stats"),
+        diagnostics=pd.DataFrame(saved["diagnostics"]),
+        log_likelihood=flat("log_likelihood")["readings"].reshape(-1, subjects.size),
+        true_values=flat("true_values")["true_value"].reshape(-1, subjects.size),
+    )
+    return Fit(
+        study=Study(readings("reference"), readings("new"), subjects, **saved["study"]),
+        model=Model(**fields),
+        estimator=saved["estimator"],
+        settings=saved["settings"],
+        draws=flat("posterior"),
+        levels=flat("true_values")["estimate"],
+        point=saved["point"],
+        wald=wald and Wald(np.array(wald["estimate"]), np.array(wald["covariance"]), wald["df"]),
+        priors=saved["priors"] and Priors(**saved["priors"]),
+        sampling=sampling,
+        versions=saved["versions"],
+    )

@@ -1,0 +1,270 @@
+"""`read_study`: from a table in any of the three layouts to a Study."""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayes_methcomp.arrays import Floats, Ints
+from bayes_methcomp.errors import DataError, listing, require_choice
+from bayes_methcomp.study.cells import MISSING, Spelling, parse_labels, parse_numbers, parse_times, places, refuse_missing_codes
+from bayes_methcomp.study.files import Header, Source, as_text, folded, read_table
+from bayes_methcomp.study.requirements import require_distinct
+from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
+
+type Columns = Hashable | Sequence[Hashable]
+
+
+def read_study(
+    source: Source,
+    *,
+    reference: Columns,
+    new: Columns,
+    subject: Hashable | None = None,
+    method: Hashable | None = None,
+    value: Hashable | None = None,
+    replicate: Hashable | None = None,
+    occasion: Hashable | None = None,
+    time: Hashable | None = None,
+    units: str = "",
+    new_units: str | None = None,
+    names: tuple[str, str] | None = None,
+    sheet: str | int | None = None,
+    header: Header = None,
+    decimal: str | None = None,
+    missing: Collection[str | float] | None = None,
+    censored: str = "error",
+    dayfirst: bool | None = None,
+    repeated_rows: str = "error",
+    label_case: str = "error",
+) -> Study:
+    """Read a study from a file or a DataFrame.
+
+    There are three layouts. With a row per reading, give `subject`, `method` and `value`, and the
+    two methods' names. With a column per method, give `subject` and the two columns. With a row
+    per subject, give a list of columns for each method.
+
+    Parameters
+    ----------
+    source : path or pandas.DataFrame
+        CSV, TSV, Excel, OpenDocument, Stata, SPSS or Parquet.
+    reference, new : str or list of str
+        A name in the `method` column, a column, or a list of columns.
+    subject : str, optional
+        The column of subject labels. Without it, each row is a subject.
+    method, value : str, optional
+        The columns of method names and of readings, with a row per reading.
+    replicate : str, optional
+        The column that orders and pairs a subject's readings, for the checks. By default, the rows do.
+    occasion : str or True, optional
+        The column that says which readings were simultaneous. True means the k-th of each method.
+    time : str, optional
+        The column of times, as numbers or dates. Each true value then follows its own line.
+    units, new_units : str
+        Units of the reference, and of the new method if they differ.
+    names : (str, str), optional
+        What to call the reference and the new method in tables and plots.
+    sheet : str or int, optional
+        A workbook's sheet, counting from 1. By default, the one that has the columns.
+    header : int or list of int, optional
+        The header's row or rows, counting from 1. By default, the first row that has the columns.
+    decimal : {".", ","}, optional
+        The decimal mark, where the numbers do not show it.
+    missing : list, optional
+        More words or codes, such as -999, that mean no reading.
+    censored : {"error", "drop"}
+        What to do with cells such as "<5". Those dropped are counted.
+    dayfirst : bool, optional
+        The order of day and month, where the dates do not show it.
+    repeated_rows : {"error", "pool"}
+        With a row per subject, whether a subject's further rows are more replicates.
+    label_case : {"error", "same", "different"}
+        Whether labels such as "p1" and "P1" are one subject.
+
+    Returns
+    -------
+    Study
+
+    Raises
+    ------
+    DataError
+        If anything is missing, unreadable or ambiguous.
+
+    Examples
+    --------
+    >>> import pandas as pd, bayes_methcomp as bmc
+    >>> frame = pd.DataFrame({"lab1": [4.1, 6.0], "lab2": [4.3, None], "meter": [4.6, 6.4]})
+    >>> bmc.read_study(frame, reference=["lab1", "lab2"], new="meter").left_out
+    {'missing readings': 1}
+    """
+    require_choice("repeated_rows", repeated_rows, ("error", "pool"))
+    require_choice("label_case", label_case, ("error", "same", "different"))
+    if time is not None and occasion not in (None, False):
+        raise DataError("time= and occasion= cannot be combined. Use time= for a trend, occasion= for simultaneous pairs.")
+    groups = [list(group) if isinstance(group, list | tuple | pd.Index) else [group] for group in (reference, new)]
+    long = _require_layout(groups, subject, method, value)
+    order_column = replicate if occasion is None or isinstance(occasion, bool) else occasion
+    value_columns = [value] if long else groups[0] + groups[1]
+    roles = [name for name in (subject, method, order_column, time) if name is not None]
+    if shared := [name for name in roles if name in value_columns]:
+        raise DataError(f"The column {shared[0]!r} is given for readings and for something else. Give each column one role.")
+    table = read_table(source, roles + value_columns, sheet, header)
+    spelling = Spelling(decimal, censored, missing, table.separator)
+    cells, left_out = table.cells, {"empty rows": table.empty_rows}
+
+    # `belongs` marks, for each method, the cells that are its readings.
+    if long:
+        of_method = _method_rows(cells, method, value, [group[0] for group in groups], left_out)
+        cells = cells[of_method.any(axis=0)]
+        belongs = of_method[:, of_method.any(axis=0), None]
+    else:
+        is_new = np.arange(len(value_columns)) >= len(groups[0])
+        belongs = np.broadcast_to(np.array([~is_new, is_new])[:, None, :], (2, len(cells), is_new.size))
+    values, was_censored = parse_numbers(cells[value_columns], spelling)
+    if missing is None:
+        refuse_missing_codes(cells[value_columns], values)
+    present = ~np.isnan(values)
+    if present.sum() > MAX_READINGS:
+        raise DataError(f"The table has more than {MAX_READINGS:,} readings, which is the limit.")
+    left_out["missing readings"] = int((~present & ~was_censored).sum())
+    left_out["readings beyond a limit of detection"] = int(was_censored.sum())
+    used = present.any(axis=1)
+
+    if subject is None:
+        codes, labels = np.arange(len(cells)), cells.index.astype(str).to_numpy()
+    else:
+        codes, labels = _subjects(cells[subject], used, label_case)
+    wide = len(value_columns) > 2
+    if wide and repeated_rows == "error":
+        _refuse_repeats(cells, used, codes, subject, "has several rows, in a layout with a row per subject", "Correct the label, or pass repeated_rows='pool' if the rows are further replicates")
+    has_reading = np.bincount(codes[used], minlength=labels.size) > 0
+    left_out["subjects without any reading"] = int((~has_reading & (labels != "")).sum())
+    renumbered = np.cumsum(has_reading) - 1
+
+    series = codes * 2 + belongs[1, :, 0] if long else codes
+    if order_column is None:
+        position = pd.Series(series).groupby(series).cumcount().to_numpy()
+    else:
+        position = _ranks(cells[order_column], used)
+        keys = series * (position.max(initial=0) + 1) + position
+        _refuse_repeats(cells, used, keys, subject, f"has two readings by one method with the same {order_column!r}", "Give each reading its own, or average them")
+    times, time_units = (None, "") if time is None else _times(cells[time], used, spelling, dayfirst)
+
+    methods = []
+    for index, (group, name) in enumerate(zip(groups, names or [_name(group) for group in groups], strict=True)):
+        rows, columns = np.nonzero(belongs[index] & present)
+        if rows.size == 0:
+            raise DataError(f"{name} has no readings: every cell is empty or missing. Check the column.")
+        place = 0 if long else columns - index * len(groups[0])
+        methods.append(
+            Readings(
+                name=name,
+                units=new_units if index and new_units is not None else units,
+                n_subjects=int(has_reading.sum()),
+                subject=renumbered[codes[rows]],
+                value=values[rows, columns],
+                replicate=position[rows] * max(map(len, groups)) + place,
+                time=None if times is None else times[rows],
+            )
+        )
+    if methods[0].name == methods[1].name:
+        methods = [replace(readings, name=f"{readings.name} ({role})") for readings, role in zip(methods, ("reference", "new"), strict=True)]
+    study = Study(
+        reference=methods[0],
+        new=methods[1],
+        subjects=labels[has_reading],
+        linked=occasion is not None and occasion is not False,
+        paired=not long or order_column is not None or occasion is True,
+        time_units=time_units,
+        left_out={reason: count for reason, count in left_out.items() if count},
+    )
+    require_distinct(study)
+    return study
+
+
+def _require_layout(groups: list[list[Hashable]], subject: object, method: object, value: object) -> bool:
+    """Return whether the layout has a row per reading."""
+    names = groups[0] + groups[1]
+    if not all(groups):
+        raise DataError("reference= and new= must each name at least one column or method.")
+    if len(set(names)) < len(names):
+        raise DataError(f"reference= and new= name the same thing twice ({listing(names)}): identical columns cannot be compared.")
+    if method is None and value is None:
+        return False
+    if None in (subject, method, value) or len(names) > 2:
+        raise DataError("With a row per reading, give subject=, method= and value=, and one name each for reference= and new=.")
+    return True
+
+
+def _method_rows(cells: pd.DataFrame, method: Hashable, value: Hashable, names: list[Hashable], left_out: dict[str, int]) -> np.ndarray:
+    codes, labels = parse_labels(cells[method])
+
+    def spelled(label: object) -> str:
+        text = as_text(label) if folded(names[0]) == folded(names[1]) else folded(label)
+        return text.removesuffix(".0") if text[:-2].isdigit() else text
+
+    spellings = np.array([spelled(label) for label in labels], dtype=object)
+    for name in names:
+        if spelled(name) not in spellings:
+            raise DataError(f"There is no method {name!r} in the column {method!r}. It has {listing(filter(None, labels))}.")
+    rows = np.array([(spellings == spelled(name))[codes] for name in names])
+    blank = (labels == "")[codes]
+    if blank.any() and (orphan := blank & ~cells[value].map(folded).isin(MISSING).to_numpy()).any():
+        raise DataError(f"A reading has no method: {places(cells[[value]], orphan)}. Fill in the column {method!r}.")
+    left_out["rows without a method or a reading"] = int(blank.sum())
+    if (other := ~rows.any(axis=0) & ~blank).any():
+        left_out[f"rows of other methods ({listing(labels[np.unique(codes[other])], 8)})"] = int(other.sum())
+    return rows
+
+
+def _subjects(column: pd.Series, used: np.ndarray, label_case: str) -> tuple[Ints, np.ndarray]:
+    codes, labels = parse_labels(column)
+    lowered = pd.Index(labels, dtype=str).str.lower()
+    rows = np.bincount(codes[used], minlength=labels.size)
+    # "NA" may be someone's initials, unless it has more rows than any one subject.
+    doubtful = lowered.isin(MISSING)
+    unlabelled = (labels == "") | (doubtful & (rows > rows[~doubtful].max(initial=0)))
+    if (flagged := unlabelled[codes] & used).any():
+        raise DataError(f"A reading has no subject: {places(column.to_frame(), flagged)}. Give every row its subject's label.")
+    if label_case == "different" or lowered.is_unique:
+        return codes, labels
+    if label_case == "error":
+        raise DataError(
+            f"The subject labels {listing(labels[lowered.isin(lowered[lowered.duplicated()][:1])])} differ only in letter case. "
+            "Pass label_case='same' if they are one subject, or label_case='different'."
+        )
+    return lowered.factorize()[0][codes], labels[~lowered.duplicated()]
+
+
+def _refuse_repeats(cells: pd.DataFrame, used: np.ndarray, keys: Ints, subject: Hashable, fault: str, remedy: str) -> None:
+    repeated = pd.Index(keys[used]).duplicated()
+    if repeated.any():
+        rows = cells[used & (keys == keys[used][repeated][0])]
+        raise DataError(f"Subject {as_text(rows[subject].iloc[0])!r} {fault} (rows {listing(rows.index, 5)}). {remedy}.")
+
+
+def _ranks(column: pd.Series, used: np.ndarray) -> Ints:
+    """Number the labels in their natural order, so that 10 follows 9."""
+    codes, labels = parse_labels(column)
+    merged, lowered = pd.Index(labels, dtype=str).str.lower().factorize()
+    codes = merged[codes]
+    if (flagged := lowered.isin(MISSING)[codes] & used).any():
+        raise DataError(f"A reading has no {column.name}: {places(column.to_frame(), flagged)}. Fill it in.")
+    padded = lowered.str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True)
+    return np.argsort(np.lexsort((lowered.to_numpy(str), padded.to_numpy(str))))[codes]
+
+
+def _times(column: pd.Series, used: np.ndarray, spelling: Spelling, dayfirst: bool | None) -> tuple[Floats, str]:
+    times = np.full(used.size, np.nan)
+    times[used], units = parse_times(column[used], spelling, dayfirst)
+    if (flagged := np.isnan(times) & used).any():
+        raise DataError(f"A reading has no time: {places(column.to_frame(), flagged)}. Fill it in.")
+    return times, units
+
+
+def _name(columns: list[Hashable]) -> str:
+    """What a list of columns has in common, such as "J" for J1 and J2."""
+    texts = [as_text(column) for column in columns]
+    length = next((k for k, letters in enumerate(zip(*texts, strict=False)) if len(set(letters)) > 1), min(map(len, texts)))
+    return texts[0] if len(texts) == 1 else texts[0][:length].rstrip(" ._-(#") or "/".join(texts)

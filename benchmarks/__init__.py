@@ -1,0 +1,1 @@
+"""Simulation studies and timings. Run each as ``python -m benchmarks.NAME``."""
