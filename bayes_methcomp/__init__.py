@@ -11,7 +11,7 @@ _MODULES = {
     "study.study": ["Study"],
     "study.read": ["read_study"],
     "study.simulate": ["Truth", "simulate"],
-    "model.priors": ["LogNormal", "Normal", "Priors"],
+    "model.priors": ["Gamma", "LogNormal", "Normal", "Priors"],
     "fit.fit": ["Fit"],
     "fit.checks": ["Checks"],
     "fit.storage": ["load"],
@@ -32,14 +32,14 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = ['BlandAltman', 'Checks', 'Comparison', 'DataError', 'Fit', 'FitWarning', 'LogNormal', 'Normal', 'Plan', 'Priors', 'Repeatability', 'Report', 'Study', 'Tolerance', 'Truth', 'Verdict', 'bland_altman', 'compare', 'fit_bayes', 'fit_eb', 'fit_repeatability', 'load', 'plan', 'plot_agreement', 'plot_bias', 'plot_bland_altman', 'plot_forest', 'plot_plan', 'plot_precision', 'plot_predictive', 'plot_recalibration', 'plot_repeatability', 'plot_residuals', 'plot_total_bias', 'plot_true_value', 'plot_verdict', 'pymc_model', 'read_study', 'report', 'simulate']
+__all__ = ['BlandAltman', 'Checks', 'Comparison', 'DataError', 'Fit', 'FitWarning', 'Gamma', 'LogNormal', 'Normal', 'Plan', 'Priors', 'Repeatability', 'Report', 'Study', 'Tolerance', 'Truth', 'Verdict', 'bland_altman', 'compare', 'fit_bayes', 'fit_eb', 'fit_repeatability', 'load', 'plan', 'plot_agreement', 'plot_bias', 'plot_bland_altman', 'plot_forest', 'plot_plan', 'plot_precision', 'plot_predictive', 'plot_recalibration', 'plot_repeatability', 'plot_residuals', 'plot_total_bias', 'plot_true_value', 'plot_verdict', 'pymc_model', 'read_study', 'report', 'simulate']
 
 if TYPE_CHECKING:
     from bayes_methcomp.errors import DataError, FitWarning
     from bayes_methcomp.study.study import Study
     from bayes_methcomp.study.read import read_study
     from bayes_methcomp.study.simulate import Truth, simulate
-    from bayes_methcomp.model.priors import LogNormal, Normal, Priors
+    from bayes_methcomp.model.priors import Gamma, LogNormal, Normal, Priors
     from bayes_methcomp.fit.fit import Fit
     from bayes_methcomp.fit.checks import Checks
     from bayes_methcomp.fit.storage import load

@@ -47,6 +47,7 @@ DESIGNS = {
         50 * np.exp(LOG_SD * ndtri(CENTILES)),
     ),
     "falling error": Design(replicates(3, 3, reference_sd=(8, -0.13), new_sd=(6, -0.09))),
+    "opposite slopes": Design({"new_sd": (6, -0.09)}),
     "trend in time": Design(
         replicates(5, 4, trend=(6, 4), new_times=(0.4, 1.4), reference_sd=(1, 0.05), new_sd=(1, 0.05), subject_effect_sd=2),
         extension=True,

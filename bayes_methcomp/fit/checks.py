@@ -120,7 +120,7 @@ def _linearity(fit: Estimates, residuals: Residuals) -> Finding:
     worst = np.abs(bend).argmax()
     if p_value > ALARM or abs(bend[worst]) < MIN_BEND:
         return Finding(True, f"The bias follows the {shape}.", "", p_value)
-    finding = f"The bias departs from the {shape}, by about {number(bend[worst] * sd[worst], 2)} near {number(levels[worst], 3)}."
+    finding = f"The bias departs from the {shape}, by about {number(abs(bend[worst]) * sd[worst], 2)} near {number(levels[worst], 3)}."
     remedy = "Report bias level by level, or restrict the range."
     if fit.model.bias == "linear" and fit.model.design == "plain":
         remedy = f"Refit with bias={'monotone' if fit.estimator == 'bayes' else 'fractional'!r}, or restrict the range."

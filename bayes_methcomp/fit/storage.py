@@ -14,7 +14,7 @@ from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.fit.tree import FORMAT_VERSION
 from bayes_methcomp.model.model import Model
-from bayes_methcomp.model.priors import LogNormal, Normal, Priors
+from bayes_methcomp.model.priors import FAMILIES, Priors
 from bayes_methcomp.model.sampling_distribution import Wald
 from bayes_methcomp.model.shapes import Warp
 from bayes_methcomp.study.study import Readings, Study
@@ -55,7 +55,7 @@ def load(path: PathLike) -> Fit:
 
 
 def _revived(fields: dict[str, Any]) -> Any:
-    family = {"Normal": Normal, "LogNormal": LogNormal}.get(fields.get("family", ""))
+    family = FAMILIES.get(fields.get("family", ""))
     return family(**{name: value for name, value in fields.items() if name != "family"}) if family else fields
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_methcomp.fit.estimates import Estimates
-from bayes_methcomp.model.priors import LogNormal, Normal
+from bayes_methcomp.model.priors import FAMILIES
 
 FORMAT_VERSION = 1
 
@@ -64,4 +64,4 @@ def to_tree(fit: Estimates) -> xr.DataTree:
 
 
 def _plain(value: Any) -> Any:
-    return {"family": type(value).__name__} | asdict(value) if isinstance(value, Normal | LogNormal) else value.tolist()
+    return {"family": type(value).__name__} | asdict(value) if type(value) in FAMILIES.values() else value.tolist()

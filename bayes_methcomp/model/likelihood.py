@@ -22,20 +22,29 @@ NARROWEST = 0.6
 
 
 class Quadratic:
-    """Minus twice a normal log density: a weight for each product of statistics, and the rest."""
+    """Minus twice a normal log density: a weight for each product of statistics, and the rest.
 
-    def __init__(self, xp: Any) -> None:
-        self.xp = xp
+    A statistic that is `known` for each row of the table enters by its value.
+    """
+
+    def __init__(self, xp: Any, known: Values) -> None:
+        self.xp, self.known = xp, known
         self.weights: dict[Product, Tensor] = {}
         self.log_determinant: Tensor = 0.0
+        self.determinant: Tensor = 1.0
 
     def add(self, weight: Tensor, first: str, second: str = "one") -> None:
         """Add a multiple of one statistic, or of the product of two."""
+        if first in self.known:
+            weight, first = weight * self.known[first], "one"
         key = (min(first, second), max(first, second))
         self.weights[key] = self.weights[key] + weight if key in self.weights else weight
 
     def add_square(self, weight: Tensor, terms: Values) -> None:
         """Add a multiple of the square of a linear combination of statistics."""
+        for name in [name for name in terms if name in self.known]:
+            rest = {other: term for other, term in terms.items() if other != name}
+            terms = _combine(rest, {"one": terms[name]}, self.known[name])
         names = list(terms)
         for index, first in enumerate(names):
             scaled = weight * terms[first]
@@ -51,7 +60,7 @@ class Quadratic:
         linked = [key for key in self.weights if effect in key]
         terms = {key[key[0] == effect]: self.weights.pop(key) / 2 for key in linked}
         self.add_square(-1 / precision, terms)
-        self.log_determinant = self.log_determinant + self.xp.log(precision)
+        self.determinant = self.determinant * precision
 
 
 def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
@@ -81,6 +90,9 @@ def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str,
     if model.design == "linked":
         reference, new = study.pairs
         data["paired_products"] = reference.total(reference.centred(reference.value) * new.centred(new.value))
+    if model.design == "time":
+        # Subjects seldom share their times, and so their rows; the table is then cheaper with the data in it.
+        design |= {name: data.pop(name) for name in list(data) if name != "one"}
     if _count_is_data(model):
         data["root_count"] = np.sqrt(design.pop("reference_count"))
         data["reference_mean"] = data["reference_mean"] * data["root_count"]
@@ -97,7 +109,7 @@ def weight_table(model: Model, params: Values, basis: Values, xp: Any = np) -> t
 
     Column 0 is the log of all that is free of data, and column 1 that log per reference reading.
     """
-    form = Quadratic(xp)
+    form = Quadratic(xp, basis)
     variance = {
         role: model.component_sd(component, params, basis, xp) ** 2
         for role, component in (("reference", "reference"), ("new", model.new_component))
@@ -135,7 +147,8 @@ def weight_table(model: Model, params: Values, basis: Values, xp: Any = np) -> t
         form.log_determinant = form.log_determinant + basis[f"{role}_count"] * xp.log(role_variance)
     for effect in ("reference_effect", "new_effect", "trend"):
         form.integrate(effect)
-    constant = basis["log_step"] + model.trait_log_density(params, basis, xp) - form.log_determinant / 2
+    log_determinant = form.log_determinant + xp.log(form.determinant)
+    constant = basis["log_step"] + model.trait_log_density(params, basis, xp) - log_determinant / 2
     products = sorted(form.weights)
     return [constant, per_reference_reading, *(form.weights[product] for product in products)], products
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import gammaincinv, ndtri
 
 from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.display import Displayed, number
@@ -69,7 +69,35 @@ class LogNormal:
         return -((np.log(value / self.median) / self.log_sd) ** 2) / 2
 
 
-type Prior = Normal | LogNormal
+@dataclass(frozen=True)
+class Gamma:
+    """A gamma prior, for a positive parameter that may be close to zero.
+
+    Parameters
+    ----------
+    mean : float
+        In the parameter's own units.
+    shape : float
+        Below one the density peaks at zero; above one it vanishes there.
+    """
+
+    mean: float
+    shape: float
+
+    def __post_init__(self) -> None:
+        _require(self, 0 < self.mean < np.inf and 0 < self.shape < np.inf, "both numbers must be positive")
+
+    def quantile(self, prob: Tensor) -> Floats:
+        """Return the value below which this share of the prior lies."""
+        return gammaincinv(self.shape, prob) * self.mean / self.shape
+
+    def log_kernel(self, value: Floats) -> Floats:
+        """Return the log density of the logarithm, up to a constant."""
+        return self.shape * (np.log(value) - value / self.mean)
+
+
+type Prior = Normal | LogNormal | Gamma
+FAMILIES = {family.__name__: family for family in (Normal, LogNormal, Gamma)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +107,7 @@ class Priors(Displayed):
     Attributes
     ----------
     distributions : dict
-        A `Normal` or `LogNormal` for each name.
+        A `Normal`, `LogNormal` or `Gamma` for each name.
     pivot : float
         The prior listed for ``differential_bias`` is that of the new method's mean reading at this
         true value. It is the centre of the range by default, and zero once that prior is replaced.

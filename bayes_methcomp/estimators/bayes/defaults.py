@@ -8,12 +8,10 @@ import numpy as np
 from bayes_methcomp.errors import DataError, listing
 from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.model.model import Model
-from bayes_methcomp.model.priors import LogNormal, Normal, Prior, Priors
+from bayes_methcomp.model.priors import Gamma, LogNormal, Normal, Prior, Priors
 from bayes_methcomp.study.study import Study
 
 SD_LOG_SD = 1.5
-EFFECT_LOG_SD = 2.0
-EFFECT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
 
     def add(name: str, prior: Prior, start: float, rough_error: float = 1 / root_n, bend: float = 0.0) -> None:
         priors[name], guess[name], error[name] = prior, float(start), float(rough_error)
-        if isinstance(prior, LogNormal):
+        if not isinstance(prior, Normal):
             knee[name] = float(bend or 1e4 * start)
 
     pivot = 0.0 if "differential_bias" in replaced or model.bias != "linear" else model.centre
@@ -67,21 +65,31 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
     for component in model.components:
         known = component if component in pilot.model.components else None
         curve = pilot.model.component_sd(known, estimate, basis) if known else pilot.model.total_sd("new", estimate, basis)
+        size = abs(gap_sd / slope) if component in ("reference", "occasion") else gap_sd
         # An SD found by subtraction is only known to within this.
-        blur = (abs(gap_sd / slope) if component in ("reference", "occasion") else gap_sd) / root_n**0.5
+        blur = size / root_n**0.5
         subtracted = component in ("subject_effect", "occasion") or model.design == "linked"
         subtracted |= component == "new" and study.new.count.max() < 2
-        if component == "subject_effect":
-            prior = LogNormal(float(EFFECT_SHARE * gap_sd), EFFECT_LOG_SD)
-            curve = curve if known else 0 * curve
-        else:
-            prior = LogNormal(float(max(curve[1], 2 * blur * subtracted)), SD_LOG_SD)
+        prior: Prior = LogNormal(float(max(curve[1], 2 * blur * subtracted)), SD_LOG_SD)
+        if component in ("subject_effect", "occasion"):
+            # It may well be absent, so the density peaks at zero.
+            prior, curve = Gamma(float(2 * size), 0.5), curve if known else 0 * curve
+        elif subtracted:
+            # No method is free of error; a prior that allowed it would pull a poorly seen SD toward zero.
+            prior = Gamma(float(2 * size), 2.0)
         if subtracted and curve[1] < 2 * blur:
             curve = max(curve[1], blur / 2) * reference_curve / reference_curve[1]
         add(f"{component}_sd", prior, curve[1], bend=subtracted * blur / 2)
         if model.sd != "constant":
             limit = np.exp(ratio_log_sd) * 2
-            add(f"{component}_sd_ratio", LogNormal(1.0, ratio_log_sd), np.clip(curve[2] / curve[0], 1 / limit, limit), 3 / root_n)
+            ratio = LogNormal(1.0, ratio_log_sd)
+            if component == "new" and subtracted:
+                # One reading says little about shape, and methods for one analyte tend to share it.
+                shared = float(np.clip(reference_curve[2] / reference_curve[0], 1 / limit**2, limit**2))
+                ratio = LogNormal(shared, max(0.7, 0.6 * abs(float(np.log(shared)))))
+            elif component == "subject_effect":
+                ratio = LogNormal(1.0, max(0.8, ratio_log_sd - 0.8))
+            add(f"{component}_sd_ratio", ratio, np.clip(curve[2] / curve[0], 1 / limit, limit), 3 / root_n)
 
     warped = model.trait_warp(reference_means)
     location, scale = float(warped.mean()), float(warped.std())
@@ -97,11 +105,13 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
         at_centre = estimate["trend_mean"] + estimate["trend_on_level"] * (model.centre - pilot.model.centre)
         add("trend_mean", Normal(0.0, 2.5 * rate), at_centre, blur / root_n**0.5)
         add("trend_on_level", Normal(0.0, 1 / time_spread), estimate["trend_on_level"], blur / reference_spread)
-        add("trend_sd", LogNormal(rate / 5, EFFECT_LOG_SD), max(estimate["trend_sd"], blur / 2), bend=blur / 2)
+        add("trend_sd", Gamma(2 * rate, 0.5), max(estimate["trend_sd"], blur / 2), bend=blur / 2)
 
     for name, prior in replaced.items():
         if name not in priors:
             raise DataError(f"There is no parameter {name!r} to give a prior. This model has {listing(priors, 30)}.")
-        if type(prior) is not type(priors[name]):
-            raise DataError(f"The prior of {name} must be a bayes_methcomp.{type(priors[name]).__name__}; got {prior!r}.")
+        signed = isinstance(priors[name], Normal)
+        if not isinstance(prior, Normal if signed else (LogNormal, Gamma)):
+            wanted = "bayes_methcomp.Normal" if signed else "bayes_methcomp.LogNormal or Gamma, as it is positive"
+            raise DataError(f"The prior of {name} must be a {wanted}; got {prior!r}.")
     return Start(Priors(priors | dict(replaced), pivot), guess, error, knee)

@@ -64,7 +64,7 @@ def fit_bayes(
     bias : {"linear", "monotone"}
         A straight line, or a smooth monotone curve.
     priors : dict, optional
-        A `Normal` or `LogNormal` for any name in ``fit.priors``, in the study's units.
+        A `Normal`, `LogNormal` or `Gamma` for any name in ``fit.priors``, in the study's units.
     draws, tune, chains : int
         Kept and warm-up draws per chain, and the number of chains.
     target_accept : float

@@ -12,7 +12,7 @@ from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.estimators.bayes.inputs import Inputs
 from bayes_methcomp.estimators.bayes.marginal import Marginal
 from bayes_methcomp.model.likelihood import log_normaliser, weight_table
-from bayes_methcomp.model.priors import LogNormal
+from bayes_methcomp.model.priors import LogNormal, Normal
 
 
 def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] = pm.Data) -> Any:
@@ -26,11 +26,14 @@ def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] =
         free: dict[str, Tensor] = {}
         # The slope comes first, since the intercept's prior may turn about the centre.
         for name, prior in sorted(inputs.priors.distributions.items(), key=lambda item: item[0] == "differential_bias"):
-            location, scale = basis[f"{name}@location"], basis[f"{name}@scale"]
-            if name == "differential_bias":
-                location = location - basis["pivot"] * free["proportional_bias"]
-            family = pm.LogNormal if isinstance(prior, LogNormal) else pm.Normal
-            free[name] = family(name, mu=location, sigma=scale)
+            given = {field: basis[f"{name}@{type(prior).__name__}.{field}"] for field in vars(prior)}
+            if isinstance(prior, Normal):
+                turn = basis["pivot"] * free["proportional_bias"] if name == "differential_bias" else 0
+                free[name] = pm.Normal(name, mu=given["mean"] - turn, sigma=given["sd"])
+            elif isinstance(prior, LogNormal):
+                free[name] = pm.LogNormal(name, mu=pt.log(given["median"]), sigma=given["log_sd"])
+            else:
+                free[name] = pm.Gamma(name, alpha=given["shape"], beta=given["shape"] / given["mean"])
         params = free | {name: pm.Deterministic(name, value) for name, value in model.derived(free, basis, pt).items()}
 
         columns = weight_table(model, params, basis, pt)[0]
@@ -63,7 +66,7 @@ def compile_density(inputs: Inputs) -> Any:
     replacements, log_jacobian = {}, 0.0
     for k, (name, prior) in enumerate(inputs.priors.distributions.items()):
         value = unbounded[k]
-        if isinstance(prior, LogNormal):
+        if not isinstance(prior, Normal):
             # PyMC's own variable is the logarithm.
             softened = pt.softplus(value)
             log_jacobian += value - softened - pt.log(softened)

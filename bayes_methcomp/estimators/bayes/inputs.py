@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bayes_methcomp.model.model import Values
-from bayes_methcomp.model.priors import LogNormal, Priors
+from bayes_methcomp.model.priors import Priors
 from bayes_methcomp.model.quadrature import Grid
 
 
@@ -20,8 +20,8 @@ class Inputs:
         nodes = {name: value for name, value in grid.basis.items() if np.ndim(value)}
         constants["pivot"] = priors.pivot
         for name, prior in priors.distributions.items():
-            pair = (np.log(prior.median), prior.log_sd) if isinstance(prior, LogNormal) else (prior.mean, prior.sd)
-            constants[f"{name}@location"], constants[f"{name}@scale"] = pair
+            family = type(prior).__name__
+            constants |= {f"{name}@{family}.{field}": value for field, value in vars(prior).items()}
         self.constant_names, self.node_names = list(constants), list(nodes)
         self.arrays = {
             "constants": np.array(list(constants.values())),

@@ -8,6 +8,7 @@ anchor levels, where that subtraction is done.
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.eb.smoother import Scatter, Smoother
@@ -24,7 +25,7 @@ class SdCurves:
     """Fits every SD curve of a model, given the estimated mean of the new method."""
 
     def __init__(self, model: Model, study: Study, mean: Values) -> None:
-        self.study, self.mean = study, mean
+        self.study, self.mean, self.line = study, mean, mean
         lines = {role: own_line(study, method) for role, method in study.methods.items()}
         self.scatters = {"reference": Scatter.of(lines["reference"].squares, lines["reference"].df)}
         if model.subject_effect != "none":
@@ -50,7 +51,7 @@ class SdCurves:
             self._smooth(*self.scatters)
 
     def _slope(self, x: Floats) -> Floats:
-        return self.model.new_slope(self.mean, x)
+        return self.model.new_slope(self.line, x)
 
     def _rough_levels(self) -> Floats:
         model, study = self.model, self.study
@@ -77,7 +78,6 @@ class SdCurves:
     def _iterate(self) -> None:
         """Alternate between the curves and each subject's level, as both methods show it."""
         pair, study = self.matched, self.study
-        line = self.mean
         if study.linked:
             reference, new = study.pairs
             difference = new.centred(new.value) - self.mean["proportional_bias"] * reference.centred(reference.value)
@@ -97,8 +97,11 @@ class SdCurves:
             if study.linked:
                 covariance = covariance - self._shared(x) * pair.reference_weight
             if self.model.bias == "linear":
-                line = _weighted_line(pair, 1 / variance, covariance) or line
-            gap = pair.new - self.model.new_mean(line, self.model.mean_terms(pair.reference))
+                self.line = _weighted_line(pair, 1 / variance, covariance) or self.line
+                known, typical = self._known(x, pair.reference_weight, pair.new_weight), self._known(x, *self.weights)
+                variance = rest + known
+            self.attenuation = covariance.mean() / max(pair.reference.var() - reference_variance.mean(), pair.reference.var() / 4)
+            gap = pair.new - self.model.new_mean(self.line, self.model.mean_terms(pair.reference))
             free = gap.size / (gap.size - (2 if self.model.bias == "linear" else 4))
             rescaled = gap**2 * free * (rest + typical) / variance
             self.scatters[self.gap_name] = Scatter(pair.subject, rescaled, np.ones(gap.size))
@@ -146,7 +149,14 @@ class SdCurves:
         if self.study.linked:
             normals |= self._correlated(normals)
         anchors = {name: self._anchors(name) for name in self.smoothers}
-        sds = {name: self.smoothers[name].draw(at, normals[name][:, : at.size], rng) for name, at in anchors.items()}
+        slopes = self.model.new_slope(mean_draws, np.array(self.model.centre))
+        slope_score = ndtri((np.argsort(np.argsort(slopes)) + 0.5) / size)
+        # Chance excess in the reference's errors widens the gap and flattens the slope together.
+        pull = {self.gap_name: -1.0, "reference": 0.0 if self.study.linked else 1.0}
+        sds = {}
+        for name, at in anchors.items():
+            covariance = pull.get(name, 0.0) * self.attenuation / self.scatters[name].df.sum() / slopes.std()
+            sds[name] = self.smoothers[name].draw(at, normals[name][:, : at.size], rng, slope_score, covariance)
 
         def at_gap(name: str) -> Floats:
             return self.smoothers[name].interpolate(anchors[name], sds[name], anchors[self.gap_name])
@@ -160,6 +170,8 @@ class SdCurves:
                 known = known + at_gap("new_replicate") ** 2 * self.weights[1]
         whole = sds[self.gap_name]
         remainder = whole**2 - known
+        # Fitting the curve's shape costs degrees of freedom, which the draws already allow for.
+        remainder[0] += whole[0] ** 2 * (whole.shape[1] - 1) / self.matched.subject.size
         if self.study.linked:
             slope = mean_draws["proportional_bias"][:, None]
             reference, new = sds["reference"], sds["new_replicate"]
@@ -167,17 +179,22 @@ class SdCurves:
             sds["occasion"] = _root(swing, reference)
             sds["reference"] = _root(reference**2 - swing, reference)
             sds["new_replicate"] = _root(new**2 - slope**2 * swing, new)
-        remainder[0] = _steadied(remainder / whole[0] ** 2, "new_replicate" in sds) * whole[0] ** 2
-        sds[self.gap_name] = _root(remainder, whole)
+        remainder[0] = _steadied(remainder / whole[0] ** 2) * whole[0] ** 2
         if "new_replicate" in sds:
-            sds["new"] = _root(_total_variance(at_gap("new_replicate") ** 2, remainder), whole)
+            # Clipping noise at zero would inflate the total, so an excess that chance explains counts as none.
+            chance = np.sqrt(2 / self.matched.subject.size + 2 / self.scatters["reference"].df.sum())
+            remainder[0] *= np.mean(remainder[0] / known[0]) > 1.25 * chance
+        may_vanish = "new_replicate" in sds and self.model.sd != "power"
+        sds[self.gap_name] = _root(remainder, 0 * whole if may_vanish else whole)
+        if "new_replicate" in sds:
+            sds["new"] = _total_sd(at_gap("new_replicate"), remainder, whole)
 
         draws = {}
         for name, values in sds.items():
             source = name if name in self.smoothers else self.gap_name
             link, coefficients = SD_LINKS[self.model.sd], self.smoothers[source].through(anchors[source], values)
             centre = coefficients[:, 0]
-            draws[f"{name}_sd"] = np.maximum(centre, 1e-12 * centre.max()) ** (1 / link) if link else np.exp(centre)
+            draws[f"{name}_sd"] = np.maximum(centre, 0) ** (1 / link) if link else np.exp(centre)
             draws |= dict(zip(self.model.sd_terms(name, self.levels[:1]), coefficients[:, 1:].T, strict=True))
         return draws
 
@@ -206,29 +223,26 @@ def _root(variance: Floats, whole_sd: Floats) -> Floats:
     return np.sqrt(np.maximum(variance, (whole_sd / 100) ** 2))
 
 
-def _steadied(shares: Floats, may_be_absent: bool) -> Floats:
+def _steadied(shares: Floats) -> Floats:
     """The estimate of a remainder's share of the gap at each anchor, given it in row 0 and its draws.
 
-    Clipping a noisy difference at zero would bias the curve. So the shares are pooled as far as
-    they do not differ, and a subject effect within one standard error of zero is taken as zero.
+    Clipping a noisy difference at zero would bias the curve, so the shares are pooled as far as they do not differ.
     """
     pooled = shares.mean(axis=1, keepdims=True)
-    spread = np.subtract(*np.quantile(np.hstack([pooled, shares - pooled]), [0.84, 0.16], axis=0)) / 2
-    if may_be_absent and pooled[0, 0] < spread[0]:
-        return 0 * shares[0]
+    spread = np.subtract(*np.quantile(shares - pooled, [0.84, 0.16], axis=0)) / 2
     departure = shares[0] - pooled[0]
-    return pooled[0] + departure * max(0.0, 1 - float(divide(np.sum(spread[1:] ** 2), np.sum(departure**2), 1.0)))
+    return pooled[0] + departure * max(0.0, 1 - float(divide(np.sum(spread**2), np.sum(departure**2), 1.0)))
 
 
-def _total_variance(replicate: Floats, effect: Floats) -> Floats:
-    """Draws of the sum, each of whose quantiles is at least that of the replicate variance.
+def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats) -> Floats:
+    """Draws of the total, raised where a quantile of its size would fall below that of the replicate SD.
 
-    Clipping each draw of the effect at zero would lift the lower limit above the truth whenever
-    there is no effect.
+    Clipping each draw of the effect at zero instead would lift the lower limit above the truth
+    whenever there is no effect.
     """
-    total = replicate + effect
-    ranks = np.argsort(np.argsort(total, axis=0), axis=0)
-    return np.maximum(total, np.take_along_axis(np.sort(replicate, axis=0), ranks, axis=0))
+    total = np.sqrt(np.maximum(replicate**2 + effect_variance, (replicate / 3) ** 2))
+    size, least = ((sd / whole[0]).mean(axis=1) for sd in (total, replicate))
+    return total * np.maximum(1, np.sort(least)[np.argsort(np.argsort(size))] / size)[:, None]
 
 
 def _weighted_line(pair: Matched, weight: Floats, covariance: Floats) -> dict[str, float] | None:

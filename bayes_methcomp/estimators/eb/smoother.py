@@ -11,6 +11,8 @@ from bayes_methcomp.model.sampling_distribution import matrix_root, solve_scaled
 
 MIN_SUBJECTS_FOR_SHAPE = 6
 N_BINS = 30
+# The levels and the line behind a scatter are estimates too. Set by simulation, on seeds the manual does not use.
+PLUG_IN_ALLOWANCE = 1.15
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,12 @@ class Smoother:
         """Those curves' SDs at other levels."""
         return self.from_link(self.through(anchors, sds) @ self.terms(x, all_terms=True).T)
 
-    def draw(self, anchors: Floats, normals: Floats, rng: np.random.Generator) -> Floats:
+    def draw(self, anchors: Floats, normals: Floats, rng: np.random.Generator, partner: Floats, covariance: float) -> Floats:
         """Draws of the SD at the anchors, from rows of standard normals. Row 0 is the estimate.
 
         Wald intervals for an SD are too short in small studies, so each anchor's distribution is
-        that of the quasi-likelihood, flat in the log SDs, found by importance sampling.
+        that of the quasi-likelihood, flat in the log SDs, found by importance sampling. The log
+        SDs get the given covariance with `partner`, a standard normal of another estimate.
         """
         sd = self(anchors)
         jacobian = self.terms(anchors) / (self.link * sd[:, None] ** self.link if self.link else 1)
@@ -97,6 +100,11 @@ class Smoother:
         proposals = sd * np.exp(np.clip(proposed @ limited.T, -4, 4))
         log_weight = 2.5 * np.log1p((proposed / 1.3) ** 2 / 4).sum(axis=1) + self._log_likelihood(anchors, proposals)
         weight = np.exp(log_weight - log_weight.max())
+        loading = np.linalg.pinv(root) @ np.full(anchors.size, covariance)
+        if (length := np.linalg.norm(loading)) > 0:
+            direction, correlation = loading / length, min(length, 0.9)
+            along = normals @ direction
+            normals = normals + np.outer(correlation * partner + (np.sqrt(1 - correlation**2) - 1) * along, direction)
         ranks = ndtr(normals @ root.T / log_sd)
         draws = np.empty(normals.shape)
         for k, column in enumerate(proposals.T):
@@ -108,7 +116,7 @@ class Smoother:
 
     def _log_likelihood(self, anchors: Floats, sds: Floats) -> Floats:
         """Pooling neighbours, relative to the fitted curve, keeps the cost the same for any study."""
-        scatter, levels = self.scatter, self.levels
+        scatter, levels, dispersion = self.scatter, self.levels, self.dispersion * PLUG_IN_ALLOWANCE
         cuts = np.quantile(levels, np.arange(1, N_BINS) / N_BINS, method="inverted_cdf") + 1e-9 * np.ptp(levels)
         group = np.unique(np.searchsorted(cuts, levels), return_inverse=True)[1]
         fitted = self(levels)
@@ -116,9 +124,9 @@ class Smoother:
         squares = np.bincount(group, scatter.df * scatter.variance / fitted**2)
         centres = np.bincount(group, scatter.df * levels) / df
         ratio = self.interpolate(anchors, sds, centres) / self(centres)
-        log_likelihood = -(np.log(ratio) @ df + (1 / (ratio * ratio)) @ squares / 2) / self.dispersion
+        log_likelihood = -(np.log(ratio) @ df + (1 / (ratio * ratio)) @ squares / 2) / dispersion
         # Pooling moves the maximum a little, which would matter in a very large study.
         shifts = self.through(anchors, sds) - self.through(anchors, self(anchors)[None])
         gain = self.link * self(centres) ** self.link if self.link else 1
-        score = ((squares - df) / gain) @ self.terms(centres, all_terms=True) / self.dispersion
+        score = ((squares - df) / gain) @ self.terms(centres, all_terms=True) / dispersion
         return log_likelihood - shifts @ score if levels.size > 1000 else log_likelihood
