@@ -31,6 +31,11 @@ def percent(share: float) -> str:
     return f"{100 * share:.6g}%"
 
 
+def as_text(parts: list[str | pd.DataFrame]) -> str:
+    """Join sentences and tables, a line or a block each."""
+    return "\n".join(part if isinstance(part, str) else part.to_string(float_format=number) for part in parts)
+
+
 class Displayed:
     """Gives a result its text and notebook forms from one list of sentences and tables."""
 
@@ -38,9 +43,7 @@ class Displayed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(
-            part if isinstance(part, str) else part.to_string(float_format=number) for part in self._parts()
-        )
+        return as_text(self._parts())
 
     def _repr_html_(self) -> str:
         return "\n".join(

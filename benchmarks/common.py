@@ -18,7 +18,9 @@ def parser(description: str | None, studies: int) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("--studies", type=int, default=studies)
     arguments.add_argument("--workers", type=int, default=os.cpu_count())
-    arguments.add_argument("--dask", nargs="?", const="local", help="a scheduler's address, or a local cluster")
+    arguments.add_argument(
+        "--dask", nargs="?", const="local", help="a scheduler's address, or a local cluster"
+    )
     arguments.add_argument("--write", action="store_true", help="replace the tables in docs/tables")
     return arguments
 
@@ -35,7 +37,12 @@ def executor(options: argparse.Namespace) -> Iterator[Executor]:
         return
     from distributed import Client
 
-    local = {"n_workers": options.workers, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    local = {
+        "n_workers": options.workers,
+        "threads_per_worker": 1,
+        "dashboard_address": None,
+        "host": "127.0.0.1",
+    }
     with Client(**local) if options.dask == "local" else Client(options.dask) as client:
         yield client.get_executor()
 

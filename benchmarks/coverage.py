@@ -40,7 +40,15 @@ def one_study(name: str, estimator: str, seed: int) -> list[dict]:
 
     def record(quantity: str, at: str, table: pd.DataFrame, true: np.ndarray) -> None:
         covers = bool(((table["lower"] <= true) & (true <= table["upper"])).all())
-        records.append(key | {"quantity": quantity, "at": at, "covers": covers, "error": table["estimate"].iloc[0] / np.ravel(true)[0] - 1})
+        records.append(
+            key
+            | {
+                "quantity": quantity,
+                "at": at,
+                "covers": covers,
+                "error": table["estimate"].iloc[0] / np.ravel(true)[0] - 1,
+            }
+        )
 
     def slope(x: np.ndarray) -> np.ndarray:
         return (truth.new_mean(x + 1e-4) - truth.new_mean(x - 1e-4)) / 2e-4
@@ -55,9 +63,15 @@ def one_study(name: str, estimator: str, seed: int) -> list[dict]:
         "new SD": (lambda **kw: result.precision("new", **kw), truth.total_sd),
     }
     if result.can_recalibrate:
-        curves["recalibrated SD"] = (lambda **kw: result.precision("recalibrated", **kw), lambda x: truth.total_sd(x) / slope(x))
+        curves["recalibrated SD"] = (
+            lambda **kw: result.precision("recalibrated", **kw),
+            lambda x: truth.total_sd(x) / slope(x),
+        )
     if result.model.subject_effect != "none":
-        curves["replicate SD"] = (lambda **kw: result.precision("new", component="replicate", **kw), truth.new_sd)
+        curves["replicate SD"] = (
+            lambda **kw: result.precision("new", component="replicate", **kw),
+            truth.new_sd,
+        )
     for quantity, (curve, true) in curves.items():
         table = curve(at=design.centiles)
         for row, centile in enumerate(("10", "50", "90")):
@@ -80,13 +94,25 @@ def run(pool: Executor, name: str, estimator: str, seeds: range) -> pd.DataFrame
 def coverage_table(records: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (name, estimator), group in records.groupby(["design", "estimator"], sort=False):
-        shares = group.dropna(subset="covers").astype({"covers": float}).groupby(["quantity", "at"], sort=False)["covers"].mean()
+        shares = (
+            group.dropna(subset="covers")
+            .astype({"covers": float})
+            .groupby(["quantity", "at"], sort=False)["covers"]
+            .mean()
+        )
         studies = group.loc[group["quantity"] != "refused", "seed"].nunique()
-        row = {"Design": name, "Estimator": estimator, "Studies": studies, "MC error": f"{100 * np.sqrt(0.95 * 0.05 / studies):.1f}"}
+        row = {
+            "Design": name,
+            "Estimator": estimator,
+            "Studies": studies,
+            "MC error": f"{100 * np.sqrt(0.95 * 0.05 / studies):.1f}",
+        }
         for quantity, values in shares.groupby(level=0, sort=False):
             cells = [f"{100 * share:.1f}" for share in values]
             judged = estimator in ("EB", "Bayes")
-            row[quantity] = " ".join(f"**{cell}**" if judged and not 92 <= float(cell) <= 98 else cell for cell in cells)
+            row[quantity] = " ".join(
+                f"**{cell}**" if judged and not 92 <= float(cell) <= 98 else cell for cell in cells
+            )
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -99,13 +125,17 @@ def error_table(records: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (name, estimator), group in records.groupby(["design", "estimator"], sort=False):
         row = {"Design": name, "Estimator": estimator}
-        for quantity, errors in group[(group["at"] == "50") & (group["quantity"] != "bias")].groupby("quantity", sort=False)["error"]:
+        for quantity, errors in group[(group["at"] == "50") & (group["quantity"] != "bias")].groupby(
+            "quantity", sort=False
+        )["error"]:
             row[quantity] = f"{100 * errors.mean():+.1f} ± {100 * errors.sem():.1f}"
         paper = squared_errors(records[(records["design"] == name) & (records["estimator"] == "paper")])
         own = squared_errors(group)
         ratio = np.sqrt(own.mean() / paper.mean())
         if estimator != "paper" and len(paper):
-            row["RMSE / paper's"] = f"{ratio:.2f} ± {ratio * np.hypot(own.sem() / own.mean(), paper.sem() / paper.mean()) / 2:.2f}"
+            row["RMSE / paper's"] = (
+                f"{ratio:.2f} ± {ratio * np.hypot(own.sem() / own.mean(), paper.sem() / paper.mean()) / 2:.2f}"
+            )
         for quantity in ("troubled", "rerun"):
             if (flags := group.loc[group["quantity"] == quantity, "error"]).size:
                 row[f"{quantity} %"] = f"{100 * flags.mean():.1f}"
@@ -119,7 +149,9 @@ def main() -> None:
     arguments.add_argument("--first-seed", type=int, default=100_000)
     arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
     arguments.add_argument("--estimators", nargs="+", default=ESTIMATORS, choices=ESTIMATORS)
-    arguments.add_argument("--resume", action="store_true", help="keep the results already in benchmarks/runs")
+    arguments.add_argument(
+        "--resume", action="store_true", help="keep the results already in benchmarks/runs"
+    )
     options = arguments.parse_args()
     RUNS.mkdir(exist_ok=True)
     parts = []
@@ -131,7 +163,9 @@ def main() -> None:
                 count = options.studies if "Bayes" in estimator else options.eb_studies
                 path = RUNS / f"{name} {estimator} {options.first_seed} {count}.parquet"
                 if not (options.resume and path.exists()):
-                    run(pool, name, estimator, range(options.first_seed, options.first_seed + count)).to_parquet(path)
+                    run(
+                        pool, name, estimator, range(options.first_seed, options.first_seed + count)
+                    ).to_parquet(path)
                 parts.append(pd.read_parquet(path))
     records = pd.concat(parts)
     publish("coverage", coverage_table(records), options.write)

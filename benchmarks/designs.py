@@ -49,7 +49,15 @@ DESIGNS = {
     "falling error": Design(replicates(3, 3, reference_sd=(8, -0.13), new_sd=(6, -0.09))),
     "opposite slopes": Design({"new_sd": (6, -0.09)}),
     "trend in time": Design(
-        replicates(5, 4, trend=(6, 4), new_times=(0.4, 1.4), reference_sd=(1, 0.05), new_sd=(1, 0.05), subject_effect_sd=2),
+        replicates(
+            5,
+            4,
+            trend=(6, 4),
+            new_times=(0.4, 1.4),
+            reference_sd=(1, 0.05),
+            new_sd=(1, 0.05),
+            subject_effect_sd=2,
+        ),
         extension=True,
     ),
     "linked replicates": Design(
@@ -57,7 +65,9 @@ DESIGNS = {
         extension=True,
     ),
     "curved bias": Design(
-        replicates(4, 3, new_mean=saturating, reference_sd=(1, 0.05), new_sd=(1, 0.04), subject_effect_sd=1.2),
+        replicates(
+            4, 3, new_mean=saturating, reference_sd=(1, 0.05), new_sd=(1, 0.04), subject_effect_sd=1.2
+        ),
         eb={"bias": "fractional"},
         bayes={"bias": "monotone"},
         extension=True,
@@ -67,4 +77,6 @@ DESIGNS = {
 
 def plain(study: bmc.Study) -> bmc.Study:
     """The same readings without their times or occasions."""
-    return replace(study, reference=replace(study.reference, time=None), new=replace(study.new, time=None), linked=False)
+    return replace(
+        study, reference=replace(study.reference, time=None), new=replace(study.new, time=None), linked=False
+    )

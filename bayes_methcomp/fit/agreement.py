@@ -49,7 +49,9 @@ class Verdict(Displayed):
 
     def conclusion(self) -> str:
         """Return the acceptable range as a sentence."""
-        stretches = " and ".join(f"from {number(low, 3)} to {number(high, 3)}" for low, high in self.acceptable_ranges)
+        stretches = " and ".join(
+            f"from {number(low, 3)} to {number(high, 3)}" for low, high in self.acceptable_ranges
+        )
         if stretches:
             return f"The method is acceptable at true values {stretches}."
         if (self.curve["verdict"] == VERDICTS[0]).all():
@@ -58,7 +60,11 @@ class Verdict(Displayed):
 
     def _parts(self) -> list[str | pd.DataFrame]:
         basis = "posterior probability" if self.interval_kind == "credible" else "one-sided confidence"
-        return [f"Limits: {self.criterion}. A clear verdict needs {percent(self.prob)} {basis}.", self.table, self.conclusion()]
+        return [
+            f"Limits: {self.criterion}. A clear verdict needs {percent(self.prob)} {basis}.",
+            self.table,
+            self.conclusion(),
+        ]
 
 
 class Agreement(Estimates):
@@ -74,7 +80,13 @@ class Agreement(Estimates):
             )
 
     def limits_of_agreement(
-        self, method: str = "new", at: ArrayLike | None = None, *, coverage: float = 0.95, prob: float = 0.95, simultaneous: bool = False
+        self,
+        method: str = "new",
+        at: ArrayLike | None = None,
+        *,
+        coverage: float = 0.95,
+        prob: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return the limits, ``bias(x) ± 1.96 sd_d(x)``, of a new-minus-reference difference.
 
@@ -101,7 +113,13 @@ class Agreement(Estimates):
         return pd.concat({"lower_limit": limit(-1), "upper_limit": limit(1)}, names=["limit"])
 
     def percentage_agreement(
-        self, method: str = "new", at: ArrayLike | None = None, *, coverage: float = 0.95, prob: float = 0.95, simultaneous: bool = False
+        self,
+        method: str = "new",
+        at: ArrayLike | None = None,
+        *,
+        coverage: float = 0.95,
+        prob: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return Taffé's index, ``100 * (1 - (1.96 sd_d + |bias|) / |x|)``.
 
@@ -117,10 +135,18 @@ class Agreement(Estimates):
         """
         self._require_comparable(method)
         require_probability(coverage, "coverage")
-        return self._table(lambda curves: curves.percentage_agreement(method, coverage), at, prob, simultaneous)
+        return self._table(
+            lambda curves: curves.percentage_agreement(method, coverage), at, prob, simultaneous
+        )
 
     def mse(
-        self, method: str = "new", at: ArrayLike | None = None, *, root: bool = False, prob: float = 0.95, simultaneous: bool = False
+        self,
+        method: str = "new",
+        at: ArrayLike | None = None,
+        *,
+        root: bool = False,
+        prob: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return a method's mean squared error about the true value.
 
@@ -141,7 +167,12 @@ class Agreement(Estimates):
         return self._table(lambda curves: curves.mse(method) ** (0.5 if root else 1), at, prob, simultaneous)
 
     def precision_ratio(
-        self, method: str = "recalibrated", at: ArrayLike | None = None, *, prob: float = 0.95, simultaneous: bool = False
+        self,
+        method: str = "recalibrated",
+        at: ArrayLike | None = None,
+        *,
+        prob: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return the new method's total SD over the reference's. Below one, it is the more precise.
 
@@ -198,9 +229,13 @@ class Agreement(Estimates):
         pandas.DataFrame
         """
         self._require_agreement(tolerance, method, against)
-        return self._table(lambda curves: curves.probability_within(tolerance, method, against), at, prob, simultaneous)
+        return self._table(
+            lambda curves: curves.probability_within(tolerance, method, against), at, prob, simultaneous
+        )
 
-    def overall_agreement(self, tolerance: Tolerance, *, method: str = "new", against: str = "reference", prob: float = 0.95) -> pd.DataFrame:
+    def overall_agreement(
+        self, tolerance: Tolerance, *, method: str = "new", against: str = "reference", prob: float = 0.95
+    ) -> pd.DataFrame:
         """Return the probability of agreement for a subject drawn from the study's population.
 
         Parameters
@@ -221,7 +256,9 @@ class Agreement(Estimates):
             weight = np.exp(self.model.trait_log_density(curves.params, curves.basis)) * np.gradient(levels)
             return np.average(curves.probability_within(tolerance, method, against), axis=1, weights=weight)
 
-        return interval_table(overall(None)[:, None], ["overall"], prob, estimate=overall(self.point) if self.point else None)
+        return interval_table(
+            overall(None)[:, None], ["overall"], prob, estimate=overall(self.point) if self.point else None
+        )
 
     def verdict(
         self,
@@ -264,18 +301,24 @@ class Agreement(Estimates):
         model, reference = self.model, self.study.reference
 
         def quantity(curves: Curves) -> Floats:
-            return curves.bias(method) if on == "bias" else curves.probability_within(tolerance, method, against)
+            return (
+                curves.bias(method) if on == "bias" else curves.probability_within(tolerance, method, against)
+            )
 
         def judged(levels: Floats) -> pd.DataFrame:
             drawn = quantity(self._curves(levels))
-            probability = np.mean(np.abs(drawn) <= tolerance.at(levels) if on == "bias" else drawn >= required, axis=0)
+            probability = np.mean(
+                np.abs(drawn) <= tolerance.at(levels) if on == "bias" else drawn >= required, axis=0
+            )
             return self._table(quantity, levels, prob).assign(
                 probability=probability,
                 verdict=np.array(VERDICTS)[1 + (probability >= prob).astype(int) - (probability <= 1 - prob)],
                 extrapolated=(levels < model.low) | (levels > model.high),
             )
 
-        even = model.trait_warp.inverse(np.linspace(*model.trait_warp(np.array([model.low, model.high])), 101))
+        even = model.trait_warp.inverse(
+            np.linspace(*model.trait_warp(np.array([model.low, model.high])), 101)
+        )
         curve = judged(np.clip(even, model.low, model.high))
         edges = np.flatnonzero(np.diff(np.r_[False, curve["verdict"] == VERDICTS[2], False])).reshape(-1, 2)
         name = f"{'recalibrated ' if method == 'recalibrated' else ''}{self.study.new.name}"
@@ -284,8 +327,12 @@ class Agreement(Estimates):
         return Verdict(
             table=judged(self._levels(self.decision_levels if at is None else at)),
             curve=curve,
-            acceptable_ranges=[(float(curve.index[start]), float(curve.index[stop - 1])) for start, stop in edges],
-            criterion=f"the bias of {name} within {within}" if on == "bias" else f"{percent(required)} of readings of {name} within {within} of {target}",
+            acceptable_ranges=[
+                (float(curve.index[start]), float(curve.index[stop - 1])) for start, stop in edges
+            ],
+            criterion=f"the bias of {name} within {within}"
+            if on == "bias"
+            else f"{percent(required)} of readings of {name} within {within} of {target}",
             prob=prob,
             axis_label=reference.labelled("True value"),
             interval_kind=self.interval_kind,

@@ -28,13 +28,17 @@ class Calibration(Estimates):
         width = np.subtract(*np.nanquantile(self.levels, [0.75, 0.25])) or model.high - model.low
         reach = np.arcsinh((1e3 if model.bias == "linear" else 2) * (model.high - model.low) / width)
         levels = model.centre + width * np.sinh(np.linspace(-reach, reach, 2 * half + 1))
-        band = self._table(Curves.mean, levels, prob).assign(estimate=self._curves(levels, self.typical).mean()[0])
+        band = self._table(Curves.mean, levels, prob).assign(
+            estimate=self._curves(levels, self.typical).mean()[0]
+        )
         sign = np.sign(band["estimate"].iloc[half + 1] - band["estimate"].iloc[half])
 
         def inverse(column: str) -> Floats:
             curve = sign * band[column].to_numpy()
             turns = np.flatnonzero(np.diff(curve) <= 0)
-            rising = slice(turns[turns < half].max(initial=-1) + 1, turns[turns >= half].min(initial=2 * half) + 1)
+            rising = slice(
+                turns[turns < half].max(initial=-1) + 1, turns[turns >= half].min(initial=2 * half) + 1
+            )
             return np.interp(sign * readings, curve[rising], levels[rising], left=-np.inf, right=np.inf)
 
         estimate, edges = inverse("estimate"), [inverse("lower"), inverse("upper")]
@@ -76,7 +80,9 @@ class Calibration(Estimates):
             )
         return table
 
-    def true_value(self, readings: ArrayLike, *, population: str = "study", replicates: int = 1, prob: float = 0.95) -> pd.DataFrame:
+    def true_value(
+        self, readings: ArrayLike, *, population: str = "study", replicates: int = 1, prob: float = 0.95
+    ) -> pd.DataFrame:
         """Return the true value behind each new reading, with measurement and parameter uncertainty.
 
         Parameters
@@ -126,11 +132,16 @@ class Calibration(Estimates):
             warnings.warn(message, FitWarning, stacklevel=2)
         return table.assign(population=population)
 
-    def _true_value_quantiles(self, row: tuple, draws: dict[str, Floats], population: str, replicates: int, prob: float) -> Floats:
+    def _true_value_quantiles(
+        self, row: tuple, draws: dict[str, Floats], population: str, replicates: int, prob: float
+    ) -> Floats:
         reading, recalibrated, lower, upper, _ = row
         model, span = self.model, self.model.high - self.model.low
         local_sd = self._curves(np.array([recalibrated]), self.typical).sd("recalibrated")[0, 0]
-        width = min(np.hypot(local_sd / replicates**0.25, (upper - lower) / 2), span + abs(recalibrated - model.centre))
+        width = min(
+            np.hypot(local_sd / replicates**0.25, (upper - lower) / 2),
+            span + abs(recalibrated - model.centre),
+        )
         levels = recalibrated + width * np.sinh(np.linspace(-3.2, 3.2, 161))
         curves = self._curves(levels, draws)
         variance = curves.sd("new") ** 2

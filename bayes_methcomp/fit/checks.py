@@ -109,7 +109,9 @@ def _added_terms(values: Floats, kept: Floats, added: Floats) -> tuple[float, Fl
 def _mean_is_zero(values: Floats) -> float:
     if values.size < 3:
         return 1.0
-    return float(2 * stdtr(values.size - 1, -divide(abs(values.mean()) * values.size**0.5, values.std(ddof=1))))
+    return float(
+        2 * stdtr(values.size - 1, -divide(abs(values.mean()) * values.size**0.5, values.std(ddof=1)))
+    )
 
 
 def _linearity(fit: Estimates, residuals: Residuals) -> Finding:
@@ -139,7 +141,11 @@ def _sd_shape(fit: Estimates, residuals: Residuals) -> Finding:
     p_value, misfit, name = min([test for test in tests if test[1] >= MIN_SD_MISFIT] or tests)
     if p_value > ALARM or misfit < MIN_SD_MISFIT:
         return Finding(True, f"The SDs follow the {fit.model.sd} form across the range.", "", p_value)
-    source = "the gap between the methods" if name == "gap" else f"the replicates of {fit.study.methods[name].name}"
+    source = (
+        "the gap between the methods"
+        if name == "gap"
+        else f"the replicates of {fit.study.methods[name].name}"
+    )
     return Finding(
         False,
         f"The scatter of {source} departs from the {fit.model.sd} SD form, by up to about {misfit:.0%}.",
@@ -178,7 +184,9 @@ def _drift(fit: Estimates, residuals: Residuals) -> Finding | None:
         if (usable := spread > 0).any():
             scores = method.total(place * residuals.standardised[role])[usable] / np.sqrt(spread[usable])
             step = place @ own_line(fit.study, method).residual / spread.sum()
-            tests.append((_mean_is_zero(scores) if abs(scores.mean()) >= MIN_DRIFT else 1.0, step, method.name))
+            tests.append(
+                (_mean_is_zero(scores) if abs(scores.mean()) >= MIN_DRIFT else 1.0, step, method.name)
+            )
     p_value, step, name = min(tests)
     p_value = min(1.0, p_value * len(tests))
     if p_value > ALARM:
@@ -201,7 +209,9 @@ def _linkage(fit: Estimates, residuals: Residuals) -> Finding | None:
     )
     direction = np.sign(fit.model.new_slope(fit.typical, np.array(fit.model.centre)))
     correlation = float(direction * divide(reference @ new, np.sqrt((reference @ reference) * (new @ new))))
-    p_value = _mean_is_zero(pairs[0].total(reference * new)[usable]) / 2 if correlation > MIN_CORRELATION else 1.0
+    p_value = (
+        _mean_is_zero(pairs[0].total(reference * new)[usable]) / 2 if correlation > MIN_CORRELATION else 1.0
+    )
     if p_value > ALARM:
         return Finding(True, "The two methods' replicates vary independently.", "", p_value)
     return Finding(
@@ -228,7 +238,9 @@ def _prior_sensitivity(fit: Estimates) -> Finding | None:
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-300)
     kernels = fit.priors.log_kernels(fit.draws)
     centred = np.array([kernel - kernel.mean() for kernel in kernels.values()]) / len(scores)
-    influence = np.maximum(np.abs(centred @ scores) / MAX_PRIOR_SHIFT, -(centred @ scores**2) / MAX_PRIOR_SHARE)
+    influence = np.maximum(
+        np.abs(centred @ scores) / MAX_PRIOR_SHIFT, -(centred @ scores**2) / MAX_PRIOR_SHARE
+    )
     prior, result = np.unravel_index(influence.argmax(), influence.shape)
     if influence.max() < 1:
         return Finding(True, "No prior has much influence on the bias, the slope or the total SDs.")

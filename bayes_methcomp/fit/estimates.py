@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import fdtrc, stdtr, stdtrit
+from scipy.special import fdtrc, stdtr
 
 from bayes_methcomp import __version__
 from bayes_methcomp.arrays import Floats, as_numbers
@@ -80,9 +80,13 @@ class Estimates:
         return {name: values[::stride] for name, values in self.draws.items()}
 
     def _levels(self, at: ArrayLike | None) -> Floats:
-        levels = np.linspace(self.model.low, self.model.high, N_LEVELS) if at is None else as_numbers(at, "at")
+        levels = (
+            np.linspace(self.model.low, self.model.high, N_LEVELS) if at is None else as_numbers(at, "at")
+        )
         if levels.size > MAX_LEVELS:
-            raise DataError(f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use fewer, and interpolate.")
+            raise DataError(
+                f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use fewer, and interpolate."
+            )
         return levels
 
     def _curves(self, levels: Floats, draws: dict[str, Any] | None = None) -> Curves:
@@ -150,7 +154,10 @@ class Estimates:
             rows |= {name: parameter(name) for name in ("differential_bias", "proportional_bias")}
         else:
             rows |= {"bias_at_centre": Curves.bias, "slope_at_centre": lambda curves: curves.slope}
-        rows |= {"reference_sd": lambda curves: curves.sd("reference"), "new_sd": lambda curves: curves.sd("new")}
+        rows |= {
+            "reference_sd": lambda curves: curves.sd("reference"),
+            "new_sd": lambda curves: curves.sd("new"),
+        }
         if self.can_recalibrate:
             rows["recalibrated_sd"] = lambda curves: curves.sd("recalibrated")
         if model.subject_effect == "both":
@@ -161,16 +168,21 @@ class Estimates:
         if model.design == "linked":
             rows["occasion_sd"] = Curves.occasion_sd
         if self.estimator == "bayes":
-            rows |= {name: parameter(name) for name in ("trend_mean", "trend_sd", "degrees_of_freedom") if name in self.draws}
+            rows |= {
+                name: parameter(name)
+                for name in ("trend_mean", "trend_sd", "degrees_of_freedom")
+                if name in self.draws
+            }
 
         def stacked(draws: dict[str, Any] | None) -> Floats:
             curves = self._curves(np.array([model.centre]), draws)
             return np.hstack([row(curves) for row in rows.values()])
 
-        table = interval_table(stacked(None), list(rows), prob, estimate=stacked(self.point)[0] if self.point else None)
+        table = interval_table(
+            stacked(None), list(rows), prob, estimate=stacked(self.point)[0] if self.point else None
+        )
         if self.wald and model.bias == "linear":
-            reach = stdtrit(self.wald.df, (1 + prob) / 2) * np.sqrt(np.diag(self.wald.covariance))
-            table.iloc[:2, 1:] = self.wald.estimate[:, None] + np.outer(reach, [-1, 1])
+            table.iloc[:2] = self.wald.intervals(prob)
         return table
 
     def bias_tests(self) -> pd.DataFrame:
@@ -183,7 +195,9 @@ class Estimates:
             no proportional bias (t), and neither (F).
         """
         if self.wald is None or self.model.bias != "linear":
-            raise DataError("Wald tests need fit_eb with a linear bias. For other fits, read the intervals of summary().")
+            raise DataError(
+                "Wald tests need fit_eb with a linear bias. For other fits, read the intervals of summary()."
+            )
         errors = np.sqrt(np.diag(self.wald.covariance))
         scores, df = (self.wald.estimate - [0, 1]) / errors, self.wald.df
         joint = scores @ np.linalg.solve(self.wald.covariance / np.outer(errors, errors), scores) / 2
@@ -195,7 +209,9 @@ class Estimates:
         }
         return pd.DataFrame(columns, index=["differential_bias", "proportional_bias", "both"])
 
-    def bias(self, at: ArrayLike | None = None, *, prob: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
+    def bias(
+        self, at: ArrayLike | None = None, *, prob: float = 0.95, simultaneous: bool = False
+    ) -> pd.DataFrame:
         """Return the new method's mean reading less the true value.
 
         Parameters
@@ -278,4 +294,6 @@ class Estimates:
             return np.column_stack(columns)
 
         index = pd.MultiIndex.from_product([list(lines), ["intercept", "slope"]])
-        return interval_table(stacked(self.draws), index, prob, estimate=stacked(self.point)[0] if self.point else None)
+        return interval_table(
+            stacked(self.draws), index, prob, estimate=stacked(self.point)[0] if self.point else None
+        )

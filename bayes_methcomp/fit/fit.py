@@ -103,12 +103,13 @@ class Fit(Agreement, Calibration, Displayed):
             for k in range(size)
         ]
 
-    def _parts(self) -> list[str | pd.DataFrame]:
+    def _parts(self, prob: float = 0.95) -> list[str | pd.DataFrame]:
         study = self.study
         return [
             f"{self.label}: {study.new.name} against {study.reference.name}, {study.n_subjects:,} subjects",
-            self.summary(),
-            f"{percent(0.95)} {self.interval_kind} intervals; SDs at a true value of "
-            f"{number(self.model.centre)} {study.reference.units}".strip() + ".",
+            self.summary(prob),
+            f"{percent(prob)} {self.interval_kind} intervals; SDs at a true value of "
+            f"{number(self.model.centre)} {study.reference.units}".strip()
+            + ".",
             *([self.sampling.describe(), *self.sampling.problems()] if self.sampling else []),
         ]

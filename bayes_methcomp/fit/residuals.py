@@ -33,19 +33,27 @@ class Residuals:
         new_time = study.new.average(study.elapsed(study.new))
         self.gap = pair.new - model.new_mean(params, model.mean_terms(pair.reference))
         for _ in range(2):
-            basis, slope = model.basis(self.levels, new_time), model.new_slope(params, self.levels)[pair.subject]
+            basis, slope = (
+                model.basis(self.levels, new_time),
+                model.new_slope(params, self.levels)[pair.subject],
+            )
             replicate, effect = {}, {}
             for role, component in (("reference", "reference"), ("new", model.new_component)):
                 replicate[role] = model.component_sd(component, params, basis) ** 2 + 0 * self.levels
                 effect[role] = model.effect_sd(role, params, basis) ** 2 + 0 * self.levels
-            of_reference = replicate["reference"][pair.subject] * pair.reference_weight + effect["reference"][pair.subject]
+            of_reference = (
+                replicate["reference"][pair.subject] * pair.reference_weight
+                + effect["reference"][pair.subject]
+            )
             of_new = replicate["new"][pair.subject] * pair.new_weight + effect["new"][pair.subject]
             self.gap_sd = np.sqrt(of_new + slope**2 * of_reference)
             # This combination of the methods is uncorrelated with their gap, so plots against it do not mislead.
             gain = slope * of_reference / self.gap_sd**2
             self.gap_levels = pair.reference + gain * self.gap
             if model.design != "time":
-                self.levels[pair.subject] = model.shrunk(params, self.gap_levels, of_reference * (1 - slope * gain))
+                self.levels[pair.subject] = model.shrunk(
+                    params, self.gap_levels, of_reference * (1 - slope * gain)
+                )
 
         self.pieces = {"gap": Piece(pair.subject, (self.gap / self.gap_sd) ** 2, np.ones(self.gap.size))}
         self.replicate_sd, self.standardised = {}, {}
@@ -57,4 +65,6 @@ class Residuals:
             self.replicate_sd[role] = np.sqrt(variance)
             self.standardised[role] = line.residual / self.replicate_sd[role][method.subject]
             if (subject := np.flatnonzero(line.df > 0)).size:
-                self.pieces[role] = Piece(subject, line.squares[subject] / (line.df * variance)[subject], line.df[subject])
+                self.pieces[role] = Piece(
+                    subject, line.squares[subject] / (line.df * variance)[subject], line.df[subject]
+                )

@@ -72,9 +72,13 @@ class Sampling:
         r_hat, ess = self.diagnostics["r_hat"], self.diagnostics[["ess_bulk", "ess_tail"]].min(axis=1)
         problems = []
         if self.divergences:
-            problems.append(f"{self.divergences} transitions diverged: raise target_accept, or simplify the model.")
+            problems.append(
+                f"{self.divergences} transitions diverged: raise target_accept, or simplify the model."
+            )
         if not (r_hat <= MAX_R_HAT).all():
-            problems.append(f"The chains disagree on {r_hat.idxmax()} (R-hat {r_hat.max():.3f}): raise draws and tune.")
+            problems.append(
+                f"The chains disagree on {r_hat.idxmax()} (R-hat {r_hat.max():.3f}): raise draws and tune."
+            )
         if not (ess >= MIN_ESS).all():
             problems.append(f"{ess.idxmin()} has only {ess.min():.0f} effective draws: raise draws.")
         if not self.quadrature_error <= MAX_QUADRATURE_ERROR:

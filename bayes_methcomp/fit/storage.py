@@ -44,14 +44,20 @@ def load(path: PathLike) -> Fit:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="access") as tree:
             found = tree.attrs.get("bayes_methcomp_format")
             if found is None:
-                raise DataError(f"{path.name} is a netCDF file, but not a fit saved by bayes_methcomp. Use a file from Fit.save.")
+                raise DataError(
+                    f"{path.name} is a netCDF file, but not a fit saved by bayes_methcomp. Use a file from Fit.save."
+                )
             if found > FORMAT_VERSION:
-                raise DataError(f"{path.name} has format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade bayes_methcomp.")
+                raise DataError(
+                    f"{path.name} has format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade bayes_methcomp."
+                )
             return _from_tree(tree.load())
     except DataError:
         raise
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
-        raise DataError(f"{path.name} is truncated, damaged or not a saved fit ({error}). Copy or save it again.") from error
+        raise DataError(
+            f"{path.name} is truncated, damaged or not a saved fit ({error}). Copy or save it again."
+        ) from error
 
 
 def _revived(fields: dict[str, Any]) -> Any:
@@ -67,10 +73,21 @@ def _from_tree(tree: xr.DataTree) -> Fit:
         return {str(name): array.values.ravel() for name, array in tree[group].data_vars.items()}
 
     def readings(role: str) -> Readings:
-        arrays = {name: design[f"{role}_{name}"].values for name in ("subject", "replicate", "time") if f"{role}_{name}" in design}
-        return Readings(**saved["methods"][role], n_subjects=subjects.size, value=tree["observed_data"][role].values, **arrays)
+        arrays = {
+            name: design[f"{role}_{name}"].values
+            for name in ("subject", "replicate", "time")
+            if f"{role}_{name}" in design
+        }
+        return Readings(
+            **saved["methods"][role],
+            n_subjects=subjects.size,
+            value=tree["observed_data"][role].values,
+            **arrays,
+        )
 
-    fields = {name: tuple(value) if isinstance(value, list) else value for name, value in saved["model"].items()}
+    fields = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in saved["model"].items()
+    }
     fields["trait_warp"] = Warp(**fields["trait_warp"])
     fields["powers"] = {name: tuple(powers) for name, powers in fields["powers"].items()}
     wald = saved["wald"]

@@ -48,7 +48,8 @@ class Tolerance:
         return parts[0] if len(parts) == 1 else f"the greater of {parts[0]} and {parts[1]}"
 
 
-def require_tolerance(tolerance: object) -> None:
+def require_tolerance(tolerance: object) -> Tolerance:
     """Refuse anything but a Tolerance."""
     if not isinstance(tolerance, Tolerance):
         raise DataError(f"Give your own limits as Tolerance(absolute=..., percent=...); got {tolerance!r}.")
+    return tolerance

@@ -19,7 +19,14 @@ _inlined = njit(inline="always", fastmath=_FAST, error_model="numpy")
 
 @_inlined
 def _log_integrand(
-    table: Floats, data: Floats, windows: Ints, df: float, subject: int, logs: Floats, penalties: Floats, columns: int
+    table: Floats,
+    data: Floats,
+    windows: Ints,
+    df: float,
+    subject: int,
+    logs: Floats,
+    penalties: Floats,
+    columns: int,
 ) -> tuple[int, float]:
     """Fill `logs` for one subject's nodes; return their number and the largest."""
     first = np.uint64(windows[subject, 0])
@@ -44,7 +51,9 @@ def _exponentiate(logs: Floats, size: int, peak: float, masses: Floats) -> float
     for node in range(size):
         # exp(x) as a Taylor series of x / 64, squared six times: within 1e-11, and unlike libm's it vectorises.
         x = max(logs[node] - peak, -40.0) / 64
-        mass = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040))))))
+        mass = 1 + x * (
+            1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040)))))
+        )
         for _ in range(6):
             mass *= mass
         masses[node] = mass
@@ -70,7 +79,9 @@ def total_and_gradient(table: Floats, data: Floats, windows: Ints, df: float) ->
 
 
 @_inlined
-def _total_and_gradient(table: Floats, data: Floats, windows: Ints, df: float, columns: int) -> tuple[float, Floats, float]:
+def _total_and_gradient(
+    table: Floats, data: Floats, windows: Ints, df: float, columns: int
+) -> tuple[float, Floats, float]:
     logs, penalties, masses = _scratch(windows)
     gradient = np.zeros(table.shape)
     log_likelihood = df_gradient = 0.0
@@ -95,14 +106,18 @@ def _total_and_gradient(table: Floats, data: Floats, windows: Ints, df: float, c
 
 
 @_compiled
-def by_subject(tables: Floats, data: Floats, windows: Ints, dfs: Floats, uniforms: Floats, normals: Floats) -> Floats:
+def by_subject(
+    tables: Floats, data: Floats, windows: Ints, dfs: Floats, uniforms: Floats, normals: Floats
+) -> Floats:
     """For each table and subject: the log-likelihood, and a draw of the position in its window."""
     logs, penalties, masses = _scratch(windows)
     results = np.empty((2, tables.shape[0], data.shape[0]))
     for draw in range(tables.shape[0]):
         table = tables[draw]
         for subject in range(data.shape[0]):
-            size, peak = _log_integrand(table, data, windows, dfs[draw], subject, logs, penalties, table.shape[1])
+            size, peak = _log_integrand(
+                table, data, windows, dfs[draw], subject, logs, penalties, table.shape[1]
+            )
             total = _exponentiate(logs, size, peak, masses)
             results[0, draw, subject] = peak + np.log(total)
             mean = square = below = 0.0
@@ -128,7 +143,9 @@ def extents(tables: Floats, data: Floats, windows: Ints, dfs: Floats, depth: flo
     for draw in range(tables.shape[0]):
         table = tables[draw]
         for subject in range(data.shape[0]):
-            size, peak = _log_integrand(table, data, windows, dfs[draw], subject, logs, penalties, table.shape[1])
+            size, peak = _log_integrand(
+                table, data, windows, dfs[draw], subject, logs, penalties, table.shape[1]
+            )
             total = _exponentiate(logs, size, peak, masses)
             bend = 0.0
             for node in range(size):

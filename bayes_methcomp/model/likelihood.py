@@ -104,7 +104,9 @@ def _count_is_data(model: Model) -> bool:
     return model.design == "plain" and model.subject_effect != "both"
 
 
-def weight_table(model: Model, params: Values, basis: Values, xp: Any = np) -> tuple[list[Tensor], list[Product]]:
+def weight_table(
+    model: Model, params: Values, basis: Values, xp: Any = np
+) -> tuple[list[Tensor], list[Product]]:
     """Return the table's columns, and the products of statistics that all but the first two multiply.
 
     Column 0 is the log of all that is free of data, and column 1 that log per reference reading.

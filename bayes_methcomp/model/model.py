@@ -98,7 +98,9 @@ class Model:
         if not self.trait_knots:
             return terms | {"trait_warped": warped}
         middle = float(self.trait_warp(np.array(self.centre)))
-        for k, (piece, slope) in enumerate(zip(*_zeroed_ramps(warped, middle, self.trait_knots), strict=True)):
+        for k, (piece, slope) in enumerate(
+            zip(*_zeroed_ramps(warped, middle, self.trait_knots), strict=True)
+        ):
             terms |= {f"trait_piece_{k}": piece, f"trait_piece_slope_{k}": slope}
         return terms | {"trait_middle": np.array(middle)}
 
@@ -115,7 +117,9 @@ class Model:
             "new_replicate_floor": np.array(self.new_rounding_sd),
         }
         for component in dict.fromkeys([*self.components, "new"]):
-            basis |= self.sd_terms(component, x if component == "reference" else x + self.typical_trend * new_time)
+            basis |= self.sd_terms(
+                component, x if component == "reference" else x + self.typical_trend * new_time
+            )
             for end, level in (("low", self.low), ("high", self.high)):
                 terms = self.sd_terms(component, np.array(level))
                 basis |= {f"{name}@{end}": np.array(term) for name, term in terms.items()}
@@ -141,7 +145,9 @@ class Model:
         powered = xp.maximum(start + change(), floor)
         return powered if link == 1 else xp.sqrt(powered)
 
-    def slope_from_ratio(self, component: str, at_centre: Tensor, ratio: Tensor, basis: Values, xp: Any = np) -> Tensor:
+    def slope_from_ratio(
+        self, component: str, at_centre: Tensor, ratio: Tensor, basis: Values, xp: Any = np
+    ) -> Tensor:
         """The coefficient that makes the SD at the top of the range `ratio` times that at the bottom."""
         link = SD_LINKS[self.sd]
         low, high = (basis[f"{component}_sd_slope@{end}"] for end in ("low", "high"))
@@ -152,7 +158,9 @@ class Model:
     def derived(self, free: Values, basis: Values, xp: Any = np) -> dict[str, Tensor]:
         """The curves' coefficients, from the parameters that have priors."""
         derived = {
-            f"{name}_sd_slope": self.slope_from_ratio(name, free[f"{name}_sd"], free[f"{name}_sd_ratio"], basis, xp)
+            f"{name}_sd_slope": self.slope_from_ratio(
+                name, free[f"{name}_sd"], free[f"{name}_sd_ratio"], basis, xp
+            )
             for name in self.components
             if self.sd != "constant"
         }
@@ -160,7 +168,9 @@ class Model:
             derived["degrees_of_freedom"] = 2 + free["excess_degrees_of_freedom"]
         if self.bias == "monotone":
             weights = piece_weights("curve_shape", len(self.bias_knots) + 1, free, xp)
-            derived |= {f"curve_weight_{k}": free["curve_slope"] * weight for k, weight in enumerate(weights, 1)}
+            derived |= {
+                f"curve_weight_{k}": free["curve_slope"] * weight for k, weight in enumerate(weights, 1)
+            }
         return derived
 
     def effect_sd(self, method: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
@@ -232,4 +242,6 @@ def piece_weights(name: str, n_pieces: int, params: Values, xp: Any = np) -> lis
 
 def _zeroed_ramps(x: Floats, middle: float, knots: tuple[float, ...]) -> tuple[list[Floats], list[Floats]]:
     pieces, slopes = ramps(x, knots)
-    return [piece - zero for piece, zero in zip(pieces, ramps(np.array(middle), knots)[0], strict=True)], slopes
+    return [
+        piece - zero for piece, zero in zip(pieces, ramps(np.array(middle), knots)[0], strict=True)
+    ], slopes

@@ -31,7 +31,9 @@ class Normal:
     sd: float
 
     def __post_init__(self) -> None:
-        _require(self, np.isfinite(self.mean) and 0 < self.sd < np.inf, "give a finite mean and a positive sd")
+        _require(
+            self, np.isfinite(self.mean) and 0 < self.sd < np.inf, "give a finite mean and a positive sd"
+        )
 
     def quantile(self, prob: Tensor) -> Floats:
         """Return the value below which this share of the prior lies."""

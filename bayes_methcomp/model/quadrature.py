@@ -34,7 +34,9 @@ class Subjects:
     def __init__(self, model: Model, study: Study) -> None:
         self.model, self.study = model, study
         self.statistics, design, self.origins = statistics(model, study)
-        patterns, self.pattern = np.unique(np.column_stack(list(design.values())), axis=0, return_inverse=True)
+        patterns, self.pattern = np.unique(
+            np.column_stack(list(design.values())), axis=0, return_inverse=True
+        )
         self.designs = dict(zip(design, patterns.T, strict=True))
         self.count = (study.reference.count + study.new.count).astype(float)
         self._data: Floats | None = None
@@ -86,7 +88,12 @@ class Grid:
         x = self.warp.inverse(self.lower[owner] + node * self.step[owner])
         step = self.step[owner] * self.warp.stretch(x)
         designs = {name: values[subjects.pattern[owner]] for name, values in subjects.designs.items()}
-        return subjects.model.basis(x, designs.get("new_time", 0.0)) | designs | subjects.origins | {"step": step, "log_step": np.log(step)}
+        return (
+            subjects.model.basis(x, designs.get("new_time", 0.0))
+            | designs
+            | subjects.origins
+            | {"step": step, "log_step": np.log(step)}
+        )
 
     def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, Floats]:
         """The kernels' first four arguments, with a table for each draw."""
@@ -105,7 +112,7 @@ class Grid:
         for start in range(0, len(draws["trait_scale"]), size):
             yield {name: values[start : start + size] for name, values in draws.items()}
 
-    def integrate(self, draws: Values, seed: int = 0, dtype: type = np.float64) -> tuple[Floats, Floats]:
+    def integrate(self, draws: Values, seed: int = 0) -> tuple[Floats, Floats]:
         """Return each subject's log-likelihood and a draw of its true value, for each draw of parameters."""
         count, inverse = np.unique(self.subjects.count, return_inverse=True)
 
@@ -113,10 +120,12 @@ class Grid:
             rng = np.random.default_rng([seed, index])
             inputs = self.kernel_inputs(chunk)
             shape = (len(inputs[0]), self.size.size)
-            log_likelihood, position = kernels.by_subject(*inputs, rng.random(shape), rng.standard_normal(shape))
+            log_likelihood, position = kernels.by_subject(
+                *inputs, rng.random(shape), rng.standard_normal(shape)
+            )
             dfs = inputs[3][:, None] if self.subjects.model.errors == "student" else None
             log_likelihood += log_normaliser(count, dfs, gammaln)[..., inverse]
-            return log_likelihood.astype(dtype), self.warp.inverse(self.lower + position * self.step)
+            return log_likelihood, self.warp.inverse(self.lower + position * self.step)
 
         chunks = list(self._chunks(draws))
         with ThreadPoolExecutor(2) as pool:
@@ -127,7 +136,9 @@ class Grid:
         """Return the smallest grid that serves all these draws of the parameters."""
         grid = self
         for _ in range(12):
-            parts = np.array([kernels.extents(*grid.kernel_inputs(chunk), DEPTH) for chunk in grid._chunks(draws)])
+            parts = np.array(
+                [kernels.extents(*grid.kernel_inputs(chunk), DEPTH) for chunk in grid._chunks(draws)]
+            )
             first, last, bend = parts[:, 0].min(axis=0), parts[:, 1].max(axis=0), parts[:, 2].max(axis=0)
             first = np.minimum(first, last)
             cut_below, cut_above = first == 0, last == grid.size - 1
@@ -163,10 +174,14 @@ def first_grid(model: Model, study: Study, point: Values) -> Grid:
     else:
         # The origin lies where a line through the SDs at both ends would reach zero.
         distance = span * min(sd_low, sd_high) / max(abs(sd_high - sd_low), 0.01 * sd_low)
-        warp = Warp(float(model.low - distance if sd_high >= sd_low else model.high + distance), float(distance / 2))
+        warp = Warp(
+            float(model.low - distance if sd_high >= sd_low else model.high + distance), float(distance / 2)
+        )
 
     slope = float(model.new_slope(point, np.array(model.centre)))
-    from_new = model.centre + (new.mean - model.new_mean(point, model.mean_terms(np.array(model.centre)))) / slope
+    from_new = (
+        model.centre + (new.mean - model.new_mean(point, model.mean_terms(np.array(model.centre)))) / slope
+    )
     level = np.where(reference.count > 0, reference.mean, np.clip(from_new, model.low, model.high))
     basis = model.basis(level)
     sd = np.where(

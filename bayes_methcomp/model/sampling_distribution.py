@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtri
+from scipy.special import fdtri, stdtrit
 
-from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.arrays import Floats, Ints, divide
+
+# A normal variable's SD over its mean absolute value.
+HALF_NORMAL = np.sqrt(np.pi / 2)
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,11 @@ class Wald:
     estimate: Floats
     covariance: Floats
     df: float
+
+    def intervals(self, prob: float) -> Floats:
+        """Return a row of estimate, lower and upper limit for each term."""
+        reach = stdtrit(self.df, (1 + prob) / 2) * np.sqrt(np.diag(self.covariance))
+        return self.estimate[:, None] + np.outer(reach, [0, -1, 1])
 
     def draw(self, size: int, rng: np.random.Generator) -> Floats:
         """Return a row per draw. They are evenly spread, so that their quantiles are nearly exact."""
@@ -39,6 +47,7 @@ def matrix_root(covariance: Floats) -> Floats:
 def solve_scaled(gram: Floats, right: Floats) -> Floats:
     """Solve normal equations whose terms may differ in size by many orders."""
     scale = np.sqrt(np.abs(np.diag(gram)))
+    scale[scale == 0] = 1
     return np.linalg.pinv(gram / np.outer(scale, scale), rcond=1e-13) / np.outer(scale, scale) @ right
 
 
@@ -63,9 +72,11 @@ def from_influence(estimate: Floats, influence: Floats) -> Wald:
     return Wald(estimate, covariance, float(max(min(df, n_units - estimate.size), 1)))
 
 
-def robust_least_squares(terms: Floats, values: Floats) -> Wald:
-    """Ordinary least squares, with a covariance that allows for unequal variances."""
+def robust_least_squares(terms: Floats, values: Floats, cluster: Ints | None = None) -> Wald:
+    """Ordinary least squares, with a covariance that allows for unequal variances and for clusters."""
     reach = solve_scaled(terms.T @ terms, terms.T).T
     estimate = reach.T @ values
-    leverage = np.minimum(np.sum(reach * terms, axis=1), 0.99)
-    return from_influence(estimate, reach * ((values - terms @ estimate) / (1 - leverage))[:, None])
+    cluster = np.arange(values.size) if cluster is None else cluster
+    leverage = np.minimum(np.bincount(cluster, np.sum(reach * terms, axis=1)), 0.9)
+    moves = [np.bincount(cluster, column * (values - terms @ estimate)) for column in reach.T]
+    return from_influence(estimate, np.column_stack(moves) / (1 - leverage)[:, None])

@@ -11,7 +11,14 @@ from bayes_methcomp.study.study import Study
 
 
 def place_model(
-    study: Study, *, trait: str, sd: str, bias: str, subject_effect: str, errors: str = "normal", shaped: bool = False
+    study: Study,
+    *,
+    trait: str,
+    sd: str,
+    bias: str,
+    subject_effect: str,
+    errors: str = "normal",
+    shaped: bool = False,
 ) -> Model:
     """Build a model with these parts; `shaped` gives a flexible trait its shape parameters."""
     seen = study.reference.count > 0
@@ -34,7 +41,9 @@ def place_model(
     line = own_line(study, study.reference)
     warp = Warp(0.0, 0.0 if trait == "lognormal" else np.inf)
     if trait == "flexible":
-        variance = np.where(line.df > 0, line.squares / np.maximum(line.df, 1), line.squares.sum() / line.df.sum())
+        variance = np.where(
+            line.df > 0, line.squares / np.maximum(line.df, 1), line.squares.sum() / line.df.sum()
+        )
         warp = symmetrising_warp(means, np.sqrt(variance[seen] / study.reference.count[seen]))
     warped = warp(means)
     knots = warped.mean() + warped.std() * np.array([-1.1, 0, 1.1])

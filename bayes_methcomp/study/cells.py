@@ -10,7 +10,25 @@ from bayes_methcomp.arrays import Floats, Ints
 from bayes_methcomp.errors import DataError, require_choice
 from bayes_methcomp.study.files import as_text
 
-MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "\\n", ".", "-", "--", "–", "—", "?"}
+MISSING = {
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    "\\n",
+    ".",
+    "-",
+    "--",
+    "–",
+    "—",
+    "?",
+}
 MISSING_CODES = (-9999, -999, -99, 999, 9999)
 CENSORED = r"(?:<|>|≤|≥).*|n\.?d\.?|b[dl]l|b?l?lo[dq]|blq|uloq|not detected"
 _EXPONENT = r"(?:e[+-]?\d+)?"
@@ -58,7 +76,9 @@ def parse_numbers(cells: pd.DataFrame, spelling: Spelling) -> tuple[Floats, np.n
             continue
         if not isinstance(column.dtype, pd.StringDtype):
             column = column.astype(object)
-            typed = column.map(lambda cell: isinstance(cell, int | float | np.number) and not isinstance(cell, bool)).to_numpy(bool)
+            typed = column.map(
+                lambda cell: isinstance(cell, int | float | np.number) and not isinstance(cell, bool)
+            ).to_numpy(bool)
             values[typed, k] = column[typed].to_numpy(dtype=float)
             is_text[:, k], column = ~typed, column[~typed].map(as_text)
         else:
@@ -72,7 +92,13 @@ def parse_numbers(cells: pd.DataFrame, spelling: Spelling) -> tuple[Floats, np.n
             full[is_text.T] = per_distinct[codes]
             return full.T
 
-        text = pd.Series(distinct).str.replace("[\u00a0\u202f\u2009]", " ", regex=True).str.replace("−", "-").str.strip().str.lower()
+        text = (
+            pd.Series(distinct)
+            .str.replace("[\u00a0\u202f\u2009]", " ", regex=True)
+            .str.replace("−", "-")
+            .str.strip()
+            .str.lower()
+        )
         absent = text.isin(MISSING | {as_text(word).lower() for word in spelling.missing or ()}).to_numpy()
         censored = spread(text.str.fullmatch(CENSORED).to_numpy(bool) & ~absent)
         if censored.any() and spelling.censored == "error":
@@ -80,30 +106,46 @@ def parse_numbers(cells: pd.DataFrame, spelling: Spelling) -> tuple[Floats, np.n
                 f"Readings beyond a limit of detection are not numbers: {places(cells, censored)}. "
                 "Pass censored='drop' to leave them out; they will be counted."
             )
-        fits = {mark: text.str.fullmatch(pattern).to_numpy(bool) & ~absent for mark, pattern in _NUMBER.items()}
-        mark = spelling.decimal or _decimal_mark(text, fits, spelling.separator, lambda flags: places(cells, spread(flags), 1))
+        fits = {
+            mark: text.str.fullmatch(pattern).to_numpy(bool) & ~absent for mark, pattern in _NUMBER.items()
+        }
+        mark = spelling.decimal or _decimal_mark(
+            text, fits, spelling.separator, lambda flags: places(cells, spread(flags), 1)
+        )
         unread = spread(~fits[mark] & ~absent) & ~censored
         if unread.any():
             raise DataError(
                 f"Not a finite number: {places(cells, unread)}. Correct these cells or empty them. If they mean "
                 "'no reading', list them in missing=; if they are a second header row, name both rows in header=."
             )
-        plain = text.where(fits[mark]).str.replace(f"[ '’{',' if mark == '.' else '.'}]", "", regex=True).str.replace(",", ".")
+        plain = (
+            text.where(fits[mark])
+            .str.replace(f"[ '’{',' if mark == '.' else '.'}]", "", regex=True)
+            .str.replace(",", ".")
+        )
         values = np.where(is_text, spread(plain.astype(float).to_numpy()), values)
     if np.isinf(values).any():
-        raise DataError(f"Not a finite number: {places(cells, np.isinf(values))}. Correct these cells or empty them.")
+        raise DataError(
+            f"Not a finite number: {places(cells, np.isinf(values))}. Correct these cells or empty them."
+        )
     codes_given = pd.to_numeric(pd.Series(list(spelling.missing or ()), dtype=object), errors="coerce")
     values[np.isin(values, codes_given.to_numpy(float))] = np.nan
     return values, censored
 
 
-def _decimal_mark(text: pd.Series, fits: dict[str, np.ndarray], separator: str, place: Callable[[np.ndarray], str]) -> str:
+def _decimal_mark(
+    text: pd.Series, fits: dict[str, np.ndarray], separator: str, place: Callable[[np.ndarray], str]
+) -> str:
     only_point, only_comma = fits["."] & ~fits[","], fits[","] & ~fits["."]
     if only_point.any() and only_comma.any():
-        raise DataError(f"Decimal points and commas are mixed: {place(only_point)}; {place(only_comma)}. Use one of them.")
+        raise DataError(
+            f"Decimal points and commas are mixed: {place(only_point)}; {place(only_comma)}. Use one of them."
+        )
     if only_point.any() or only_comma.any():
         return "." if only_point.any() else ","
-    with_comma, with_point = (fits["."] & text.str.contains(mark, regex=False).to_numpy(bool) for mark in ",.")
+    with_comma, with_point = (
+        fits["."] & text.str.contains(mark, regex=False).to_numpy(bool) for mark in ",."
+    )
     # "1.234" is an ordinary decimal, unless the file or whole hundreds beside it suggest thousands.
     suspicious = separator == ";" or text.str.fullmatch(r"\d{3}").any()
     if (unsure := with_comma | (with_point & suspicious)).any():
@@ -120,7 +162,9 @@ def refuse_missing_codes(cells: pd.DataFrame, values: Floats) -> None:
     others = values[~coded & ~np.isnan(values)]
     if coded.any() and others.size > 5:
         reach = np.ptp(others)
-        far = coded & ((values > others.max() + 2 * reach) | ((values < 0) & (values < others.min() - reach / 4)))
+        far = coded & (
+            (values > others.max() + 2 * reach) | ((values < 0) & (values < others.min() - reach / 4))
+        )
         if far.any():
             raise DataError(
                 f"{places(cells, far, 3)} looks like a code for a missing reading. Pass "
@@ -143,9 +187,15 @@ def parse_times(column: pd.Series, spelling: Spelling, dayfirst: bool | None) ->
         codes, labels = parse_labels(column)
         text = pd.Series(labels, dtype=str)
         text = text.mask(text.str.lower().isin(MISSING))
-        if pd.api.types.is_any_real_numeric_dtype(column) or not text.str.contains(r"\d[/:-]\d|\d\.\d+\.\d|[A-Za-z]{3}", na=False).any():
+        if (
+            pd.api.types.is_any_real_numeric_dtype(column)
+            or not text.str.contains(r"\d[/:-]\d|\d\.\d+\.\d|[A-Za-z]{3}", na=False).any()
+        ):
             numbers = parse_numbers(column.to_frame(), spelling)[0][:, 0]
-            if pd.to_datetime(text.dropna(), format="%Y%m%d", errors="coerce").isna().any() or (text.dropna().str.len() != 8).any():
+            if (
+                pd.to_datetime(text.dropna(), format="%Y%m%d", errors="coerce").isna().any()
+                or (text.dropna().str.len() != 8).any()
+            ):
                 return numbers, ""
         column = pd.Series(_dates(text, codes, column, dayfirst).array[codes])
     return ((column - column.min()) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), "day"
@@ -162,10 +212,14 @@ def _dates(text: pd.Series, codes: Ints, column: pd.Series, dayfirst: bool | Non
                 "Pass dayfirst=True or dayfirst=False."
             )
     dates = pd.to_datetime(text.where(~numeric), format="mixed", errors="coerce", utc=True)
-    ordered = pd.to_datetime(text.where(numeric), format="mixed", dayfirst=bool(dayfirst), errors="coerce", utc=True)
+    ordered = pd.to_datetime(
+        text.where(numeric), format="mixed", dayfirst=bool(dayfirst), errors="coerce", utc=True
+    )
     dates = dates.where(~numeric, ordered)
     # The parser swaps day and month without a word when the stated order is impossible.
     unread = (dates.isna() & text.notna()) | (parts[1 if dayfirst else 0] > 12)
     if unread.any():
-        raise DataError(f"Not a date or a number: {places(column.to_frame(), unread.to_numpy()[codes])}. Write dates as 2026-12-31.")
+        raise DataError(
+            f"Not a date or a number: {places(column.to_frame(), unread.to_numpy()[codes])}. Write dates as 2026-12-31."
+        )
     return dates

@@ -19,8 +19,24 @@ MAX_BYTES = 500_000_000
 MAX_WORKBOOK_BYTES = 50_000_000
 HEADER_SEARCH_ROWS = 50
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-TYPED_READERS = {".dta": pd.read_stata, ".sav": pd.read_spss, ".zsav": pd.read_spss, ".parquet": pd.read_parquet}
-SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "stdev", "std dev"}
+TYPED_READERS = {
+    ".dta": pd.read_stata,
+    ".sav": pd.read_spss,
+    ".zsav": pd.read_spss,
+    ".parquet": pd.read_parquet,
+}
+SUMMARY_WORDS = {
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "mean",
+    "average",
+    "median",
+    "sd",
+    "stdev",
+    "std dev",
+}
 
 type Source = PathLike | pd.DataFrame
 type Header = int | Sequence[int] | None
@@ -49,7 +65,9 @@ def as_text(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def read_table(source: Source, wanted: Sequence[Hashable], sheet: str | int | None = None, header: Header = None) -> Table:
+def read_table(
+    source: Source, wanted: Sequence[Hashable], sheet: str | int | None = None, header: Header = None
+) -> Table:
     """Read the wanted columns, matching names in any letter case."""
     wanted = list(dict.fromkeys(wanted))
     if isinstance(source, pd.DataFrame):
@@ -60,7 +78,9 @@ def read_table(source: Source, wanted: Sequence[Hashable], sheet: str | int | No
     suffix = path.suffix.lower()
     limit = MAX_WORKBOOK_BYTES if suffix in WORKBOOKS else MAX_BYTES
     if path.stat().st_size > limit:
-        raise DataError(f"{path.name} is over the limit of {limit // 10**6} MB. Keep only the columns you need.")
+        raise DataError(
+            f"{path.name} is over the limit of {limit // 10**6} MB. Keep only the columns you need."
+        )
     if sheet is not None and suffix not in WORKBOOKS:
         raise DataError(f"sheet= is for workbooks, and {path.name} is not one. Leave it out.")
     try:
@@ -68,11 +88,17 @@ def read_table(source: Source, wanted: Sequence[Hashable], sheet: str | int | No
             frame = TYPED_READERS[suffix](path)
             frame = frame.reset_index(drop=frame.index.names == [None])
             return _from_frame(frame.set_axis(frame.index + 1), wanted)
-        return _from_workbook(path, wanted, sheet, header) if suffix in WORKBOOKS else _from_text(path, wanted, header)
+        return (
+            _from_workbook(path, wanted, sheet, header)
+            if suffix in WORKBOOKS
+            else _from_text(path, wanted, header)
+        )
     except DataError:
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
-        raise DataError(f"{path.name} cannot be read as a {suffix or 'text'} file ({error}). Save it again.") from error
+        raise DataError(
+            f"{path.name} cannot be read as a {suffix or 'text'} file ({error}). Save it again."
+        ) from error
 
 
 def _from_frame(frame: pd.DataFrame, wanted: list[Hashable]) -> Table:
@@ -97,16 +123,22 @@ def _from_text(path: Path, wanted: list[Hashable], header: Header) -> Table:
 
     def merit(separator: str) -> tuple[int, int]:
         top = list(islice(rows(separator), HEADER_SEARCH_ROWS))
-        return _best_row(top, wanted)[1], min(map(len, top[-3:]), default=0) * 100 + max(map(len, top), default=0)
+        return _best_row(top, wanted)[1], min(map(len, top[-3:]), default=0) * 100 + max(
+            map(len, top), default=0
+        )
 
     # With one column, a comma inside a number must not pass for a separator.
-    separator = max((";", "\t", ",", "|"), key=lambda mark: merit(mark) if _heads(rows(mark)) else (merit(mark)[0], 0))
+    separator = max(
+        (";", "\t", ",", "|"), key=lambda mark: merit(mark) if _heads(rows(mark)) else (merit(mark)[0], 0)
+    )
     return _from_rows(rows(separator), wanted, header, separator)
 
 
 def _heads(rows: Iterator[list[str]]) -> bool:
     """Whether any row of words, which could be a header, has several cells."""
-    return any(len(row) > 1 and any(cell[:1].isalpha() for cell in row) for row in islice(rows, HEADER_SEARCH_ROWS))
+    return any(
+        len(row) > 1 and any(cell[:1].isalpha() for cell in row) for row in islice(rows, HEADER_SEARCH_ROWS)
+    )
 
 
 def _from_workbook(path: Path, wanted: list[Hashable], sheet: str | int | None, header: Header) -> Table:
@@ -118,7 +150,9 @@ def _from_workbook(path: Path, wanted: list[Hashable], sheet: str | int | None, 
             chosen = [name for name in names if folded(name) == folded(sheet)]
             chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == str(sheet)]
             if not chosen:
-                raise DataError(f"{path.name} has no sheet {sheet!r}. It has {listing(names)}, numbered from 1.")
+                raise DataError(
+                    f"{path.name} has no sheet {sheet!r}. It has {listing(names)}, numbered from 1."
+                )
             names = chosen[:1]
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
     found = {name: _best_row(rows[:HEADER_SEARCH_ROWS], wanted)[1] for name, rows in sheets.items() if rows}
@@ -126,7 +160,9 @@ def _from_workbook(path: Path, wanted: list[Hashable], sheet: str | int | None, 
         raise DataError(f"{path.name} is empty.")
     best = [name for name in found if found[name] == max(found.values())]
     if len(best) > 1 and (found[best[0]] == len(wanted) or header is not None):
-        raise DataError(f"The columns could come from any of the sheets {listing(best)}. Choose one with sheet=.")
+        raise DataError(
+            f"The columns could come from any of the sheets {listing(best)}. Choose one with sheet=."
+        )
     return _from_rows(iter(sheets[best[0]]), wanted, header, "")
 
 
@@ -136,18 +172,30 @@ def _best_row(rows: Sequence[Sequence[Any]], wanted: list[Hashable]) -> tuple[in
     merits = [(len(names & set(map(folded, row))), sum(bool(as_text(cell)) for cell in row)) for row in rows]
     if not any(found for found, _ in merits):
         widest = max((filled for _, filled in merits), default=0)
-        return next((k for k, (_, filled) in enumerate(merits) if filled >= widest - 1 and filled > widest / 2), 0), 0
+        return next(
+            (k for k, (_, filled) in enumerate(merits) if filled >= widest - 1 and filled > widest / 2), 0
+        ), 0
     best = max(range(len(rows)), key=lambda k: merits[k][0])
     return best, merits[best][0]
 
 
-def _from_rows(rows: Iterator[Sequence[Any]], wanted: list[Hashable], header: Header, separator: str) -> Table:
+def _from_rows(
+    rows: Iterator[Sequence[Any]], wanted: list[Hashable], header: Header, separator: str
+) -> Table:
     top = list(islice(rows, HEADER_SEARCH_ROWS))
     if not any(as_text(cell) for row in top for cell in row):
         raise DataError("The file is empty: it has no header and no readings.")
-    numbers = [_best_row(top, wanted)[0] + 1] if header is None else [header] if isinstance(header, int) else list(header)
+    numbers = (
+        [_best_row(top, wanted)[0] + 1]
+        if header is None
+        else [header]
+        if isinstance(header, int)
+        else list(header)
+    )
     if not all(1 <= number <= len(top) for number in numbers):
-        raise DataError(f"header={header!r} is not among the file's first {len(top)} rows, which count from 1.")
+        raise DataError(
+            f"header={header!r} is not among the file's first {len(top)} rows, which count from 1."
+        )
     names, last = _joined([top[number - 1] for number in numbers]), max(numbers)
     remedy = "Rename one of them."
     if header is None and (rows_of_words := _header_block(top, last)):
@@ -167,13 +215,21 @@ def _from_rows(rows: Iterator[Sequence[Any]], wanted: list[Hashable], header: He
         if not any(cell != "" for cell in cells) and not any(as_text(cell) for cell in row):
             empty += 1
             continue
-        if isinstance(row[0], str) and row[0].lower().strip(" :") in SUMMARY_WORDS and not _is_label(row[0], top[last:]):
-            raise DataError(f"Row {number} ({row[0]!r}) looks like a summary, not a reading. Delete it from the file.")
+        if (
+            isinstance(row[0], str)
+            and row[0].lower().strip(" :") in SUMMARY_WORDS
+            and not _is_label(row[0], top[last:])
+        ):
+            raise DataError(
+                f"Row {number} ({row[0]!r}) looks like a summary, not a reading. Delete it from the file."
+            )
         kept.append(cells)
         row_numbers.append(number)
         if len(kept) > MAX_READINGS:
             _require_size(len(kept))
-    frame = pd.DataFrame(kept, row_numbers, pd.Index(wanted, tupleize_cols=False), dtype=str if separator else object)
+    frame = pd.DataFrame(
+        kept, row_numbers, pd.Index(wanted, tupleize_cols=False), dtype=str if separator else object
+    )
     return Table(frame, separator, empty)
 
 
@@ -186,7 +242,9 @@ def _header_block(top: Sequence[Sequence[Any]], row: int) -> list[int]:
     """The numbers of the adjoining rows of words around this one, if there are several."""
 
     def is_words(number: int) -> bool:
-        cells = [text for cell in (top[number - 1] if 1 <= number <= len(top) else ()) if (text := as_text(cell))]
+        cells = [
+            text for cell in (top[number - 1] if 1 <= number <= len(top) else ()) if (text := as_text(cell))
+        ]
         return len(cells) > 1 and all(any(map(str.isalpha, cell)) for cell in cells)
 
     block = [number for number in (row - 1, row, row + 1) if is_words(number)]
@@ -200,18 +258,24 @@ def _joined(rows: Sequence[Sequence[Any]]) -> list[str]:
     return [" ".join(texts[column].dropna()) for column in texts]
 
 
-def _positions(names: list[Any], wanted: list[Hashable], remedy: str, several_rows: bool = False) -> list[int]:
+def _positions(
+    names: list[Any], wanted: list[Hashable], remedy: str, several_rows: bool = False
+) -> list[int]:
     positions = []
     for name in wanted:
         matches = [k for k, found in enumerate(names) if as_text(found) == as_text(name)]
         matches = matches or [k for k, found in enumerate(names) if folded(found) == folded(name)]
         if not matches:
             present = listing(dict.fromkeys(filter(None, map(as_text, names))), 40)
-            raise DataError(f"There is no column {name!r}. The columns are {present}.{f' {remedy}' if several_rows else ''}")
+            raise DataError(
+                f"There is no column {name!r}. The columns are {present}.{f' {remedy}' if several_rows else ''}"
+            )
         if len(matches) > 1:
             raise DataError(f"{len(matches)} columns are named {name!r}. {remedy}")
         if matches[0] in positions:
-            raise DataError(f"The column {name!r} is given twice, in different spellings. Give each column one role.")
+            raise DataError(
+                f"The column {name!r} is given twice, in different spellings. Give each column one role."
+            )
         positions.append(matches[0])
     return positions
 

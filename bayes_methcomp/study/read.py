@@ -8,7 +8,15 @@ import pandas as pd
 
 from bayes_methcomp.arrays import Floats, Ints
 from bayes_methcomp.errors import DataError, listing, require_choice
-from bayes_methcomp.study.cells import MISSING, Spelling, parse_labels, parse_numbers, parse_times, places, refuse_missing_codes
+from bayes_methcomp.study.cells import (
+    MISSING,
+    Spelling,
+    parse_labels,
+    parse_numbers,
+    parse_times,
+    places,
+    refuse_missing_codes,
+)
 from bayes_methcomp.study.files import Header, Source, as_text, folded, read_table
 from bayes_methcomp.study.requirements import require_distinct
 from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
@@ -101,14 +109,20 @@ def read_study(
     require_choice("repeated_rows", repeated_rows, ("error", "pool"))
     require_choice("label_case", label_case, ("error", "same", "different"))
     if time is not None and occasion not in (None, False):
-        raise DataError("time= and occasion= cannot be combined. Use time= for a trend, occasion= for simultaneous pairs.")
-    groups = [list(group) if isinstance(group, list | tuple | pd.Index) else [group] for group in (reference, new)]
+        raise DataError(
+            "time= and occasion= cannot be combined. Use time= for a trend, occasion= for simultaneous pairs."
+        )
+    groups = [
+        list(group) if isinstance(group, list | tuple | pd.Index) else [group] for group in (reference, new)
+    ]
     long = _require_layout(groups, subject, method, value)
     order_column = replicate if occasion is None or isinstance(occasion, bool) else occasion
     value_columns = [value] if long else groups[0] + groups[1]
     roles = [name for name in (subject, method, order_column, time) if name is not None]
     if shared := [name for name in roles if name in value_columns]:
-        raise DataError(f"The column {shared[0]!r} is given for readings and for something else. Give each column one role.")
+        raise DataError(
+            f"The column {shared[0]!r} is given for readings and for something else. Give each column one role."
+        )
     table = read_table(source, roles + value_columns, sheet, header)
     spelling = Spelling(decimal, censored, missing, table.separator)
     cells, left_out = table.cells, {"empty rows": table.empty_rows}
@@ -137,7 +151,14 @@ def read_study(
         codes, labels = _subjects(cells[subject], used, label_case)
     wide = len(value_columns) > 2
     if wide and repeated_rows == "error":
-        _refuse_repeats(cells, used, codes, subject, "has several rows, in a layout with a row per subject", "Correct the label, or pass repeated_rows='pool' if the rows are further replicates")
+        _refuse_repeats(
+            cells,
+            used,
+            codes,
+            subject,
+            "has several rows, in a layout with a row per subject",
+            "Correct the label, or pass repeated_rows='pool' if the rows are further replicates",
+        )
     has_reading = np.bincount(codes[used], minlength=labels.size) > 0
     left_out["subjects without any reading"] = int((~has_reading & (labels != "")).sum())
     renumbered = np.cumsum(has_reading) - 1
@@ -148,11 +169,18 @@ def read_study(
     else:
         position = _ranks(cells[order_column], used)
         keys = series * (position.max(initial=0) + 1) + position
-        _refuse_repeats(cells, used, keys, subject, f"has two readings by one method with the same {order_column!r}", "Give each reading its own, or average them")
+        _refuse_repeats(
+            cells,
+            used,
+            keys,
+            subject,
+            f"has two readings by one method with the same {order_column!r}",
+            "Give each reading its own, or average them",
+        )
     times, time_units = (None, "") if time is None else _times(cells[time], used, spelling, dayfirst)
 
     methods = []
-    for index, (group, name) in enumerate(zip(groups, names or [_name(group) for group in groups], strict=True)):
+    for index, name in enumerate(names or map(_name, groups)):
         rows, columns = np.nonzero(belongs[index] & present)
         if rows.size == 0:
             raise DataError(f"{name} has no readings: every cell is empty or missing. Check the column.")
@@ -169,7 +197,10 @@ def read_study(
             )
         )
     if methods[0].name == methods[1].name:
-        methods = [replace(readings, name=f"{readings.name} ({role})") for readings, role in zip(methods, ("reference", "new"), strict=True)]
+        methods = [
+            replace(readings, name=f"{readings.name} ({role})")
+            for readings, role in zip(methods, ("reference", "new"), strict=True)
+        ]
     study = Study(
         reference=methods[0],
         new=methods[1],
@@ -189,15 +220,21 @@ def _require_layout(groups: list[list[Hashable]], subject: object, method: objec
     if not all(groups):
         raise DataError("reference= and new= must each name at least one column or method.")
     if len(set(names)) < len(names):
-        raise DataError(f"reference= and new= name the same thing twice ({listing(names)}): identical columns cannot be compared.")
+        raise DataError(
+            f"reference= and new= name the same thing twice ({listing(names)}): identical columns cannot be compared."
+        )
     if method is None and value is None:
         return False
     if None in (subject, method, value) or len(names) > 2:
-        raise DataError("With a row per reading, give subject=, method= and value=, and one name each for reference= and new=.")
+        raise DataError(
+            "With a row per reading, give subject=, method= and value=, and one name each for reference= and new=."
+        )
     return True
 
 
-def _method_rows(cells: pd.DataFrame, method: Hashable, value: Hashable, names: list[Hashable], left_out: dict[str, int]) -> np.ndarray:
+def _method_rows(
+    cells: pd.DataFrame, method: Hashable, value: Hashable, names: list[Hashable], left_out: dict[str, int]
+) -> np.ndarray:
     codes, labels = parse_labels(cells[method])
 
     def spelled(label: object) -> str:
@@ -207,11 +244,15 @@ def _method_rows(cells: pd.DataFrame, method: Hashable, value: Hashable, names: 
     spellings = np.array([spelled(label) for label in labels], dtype=object)
     for name in names:
         if spelled(name) not in spellings:
-            raise DataError(f"There is no method {name!r} in the column {method!r}. It has {listing(filter(None, labels))}.")
+            raise DataError(
+                f"There is no method {name!r} in the column {method!r}. It has {listing(filter(None, labels))}."
+            )
     rows = np.array([(spellings == spelled(name))[codes] for name in names])
     blank = (labels == "")[codes]
     if blank.any() and (orphan := blank & ~cells[value].map(folded).isin(MISSING).to_numpy()).any():
-        raise DataError(f"A reading has no method: {places(cells[[value]], orphan)}. Fill in the column {method!r}.")
+        raise DataError(
+            f"A reading has no method: {places(cells[[value]], orphan)}. Fill in the column {method!r}."
+        )
     left_out["rows without a method or a reading"] = int(blank.sum())
     if (other := ~rows.any(axis=0) & ~blank).any():
         left_out[f"rows of other methods ({listing(labels[np.unique(codes[other])], 8)})"] = int(other.sum())
@@ -226,7 +267,9 @@ def _subjects(column: pd.Series, used: np.ndarray, label_case: str) -> tuple[Int
     doubtful = lowered.isin(MISSING)
     unlabelled = (labels == "") | (doubtful & (rows > rows[~doubtful].max(initial=0)))
     if (flagged := unlabelled[codes] & used).any():
-        raise DataError(f"A reading has no subject: {places(column.to_frame(), flagged)}. Give every row its subject's label.")
+        raise DataError(
+            f"A reading has no subject: {places(column.to_frame(), flagged)}. Give every row its subject's label."
+        )
     if label_case == "different" or lowered.is_unique:
         return codes, labels
     if label_case == "error":
@@ -237,11 +280,15 @@ def _subjects(column: pd.Series, used: np.ndarray, label_case: str) -> tuple[Int
     return lowered.factorize()[0][codes], labels[~lowered.duplicated()]
 
 
-def _refuse_repeats(cells: pd.DataFrame, used: np.ndarray, keys: Ints, subject: Hashable, fault: str, remedy: str) -> None:
+def _refuse_repeats(
+    cells: pd.DataFrame, used: np.ndarray, keys: Ints, subject: Hashable, fault: str, remedy: str
+) -> None:
     repeated = pd.Index(keys[used]).duplicated()
     if repeated.any():
         rows = cells[used & (keys == keys[used][repeated][0])]
-        raise DataError(f"Subject {as_text(rows[subject].iloc[0])!r} {fault} (rows {listing(rows.index, 5)}). {remedy}.")
+        raise DataError(
+            f"Subject {as_text(rows[subject].iloc[0])!r} {fault} (rows {listing(rows.index, 5)}). {remedy}."
+        )
 
 
 def _ranks(column: pd.Series, used: np.ndarray) -> Ints:
@@ -255,7 +302,9 @@ def _ranks(column: pd.Series, used: np.ndarray) -> Ints:
     return np.argsort(np.lexsort((lowered.to_numpy(str), padded.to_numpy(str))))[codes]
 
 
-def _times(column: pd.Series, used: np.ndarray, spelling: Spelling, dayfirst: bool | None) -> tuple[Floats, str]:
+def _times(
+    column: pd.Series, used: np.ndarray, spelling: Spelling, dayfirst: bool | None
+) -> tuple[Floats, str]:
     times = np.full(used.size, np.nan)
     times[used], units = parse_times(column[used], spelling, dayfirst)
     if (flagged := np.isnan(times) & used).any():
@@ -266,5 +315,8 @@ def _times(column: pd.Series, used: np.ndarray, spelling: Spelling, dayfirst: bo
 def _name(columns: list[Hashable]) -> str:
     """What a list of columns has in common, such as "J" for J1 and J2."""
     texts = [as_text(column) for column in columns]
-    length = next((k for k, letters in enumerate(zip(*texts, strict=False)) if len(set(letters)) > 1), min(map(len, texts)))
+    length = next(
+        (k for k, letters in enumerate(zip(*texts, strict=False)) if len(set(letters)) > 1),
+        min(map(len, texts)),
+    )
     return texts[0] if len(texts) == 1 else texts[0][:length].rstrip(" ._-(#") or "/".join(texts)

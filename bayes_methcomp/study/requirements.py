@@ -14,7 +14,9 @@ MAX_SHARE_AT_FLOOR = 0.15
 def require_study(study: object) -> None:
     """Refuse anything but a Study."""
     if not isinstance(study, Study):
-        raise DataError(f"Expected a Study, got {type(study).__name__}. Pass the data through read_study first.")
+        raise DataError(
+            f"Expected a Study, got {type(study).__name__}. Pass the data through read_study first."
+        )
 
 
 def require_distinct(study: Study) -> None:

@@ -155,7 +155,9 @@ def simulate(
         replicate = np.arange(subject.size) - (np.cumsum(count) - count)[subject]
         time = None
         if trend is not None:
-            time = period[0] + (period[1] - period[0]) * (replicate + rng.random(subject.size)) / count[subject]
+            time = (
+                period[0] + (period[1] - period[0]) * (replicate + rng.random(subject.size)) / count[subject]
+            )
         return Readings(name, units, n_subjects, subject, np.zeros(subject.size), replicate, time)
 
     design = Study(
@@ -178,7 +180,9 @@ def draw_readings(
     occasions, occasion = np.unique(np.concatenate(keys), return_inverse=True)
     swings = np.split(rng.standard_normal(occasions.size)[occasion], [keys[0].size])
 
-    def drawn(method: Readings, swing: Floats, mean: Curve, sd: Curve, effect_sd: Curve, step: float) -> Readings:
+    def drawn(
+        method: Readings, swing: Floats, mean: Curve, sd: Curve, effect_sd: Curve, step: float
+    ) -> Readings:
         subject = method.subject
         on_line = level[subject] + truth.trends[subject] * design.elapsed(method)
         current = on_line + truth.occasion_sd(level)[subject] * swing
@@ -190,9 +194,16 @@ def draw_readings(
     return replace(
         design,
         reference=drawn(
-            design.reference, swings[0], _Line(0, 1), truth.reference_sd, truth.reference_effect_sd, resolution[0]
+            design.reference,
+            swings[0],
+            _Line(0, 1),
+            truth.reference_sd,
+            truth.reference_effect_sd,
+            resolution[0],
         ),
-        new=drawn(design.new, swings[1], truth.new_mean, truth.new_sd, truth.subject_effect_sd, resolution[1]),
+        new=drawn(
+            design.new, swings[1], truth.new_mean, truth.new_sd, truth.subject_effect_sd, resolution[1]
+        ),
         truth=truth,
     )
 

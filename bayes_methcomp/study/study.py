@@ -164,7 +164,11 @@ class Study(Displayed):
             return kept.select(np.lexsort((ties, kept.value, kept.subject)))
 
         return replace(
-            self, reference=taken(self.reference), new=taken(self.new), subjects=self.subjects[subjects], truth=None
+            self,
+            reference=taken(self.reference),
+            new=taken(self.new),
+            subjects=self.subjects[subjects],
+            truth=None,
         )
 
     @cached_property
@@ -235,7 +239,9 @@ class Study(Displayed):
         notes = [f"{self.n_subjects:,} subjects, {self.seen_by_both.sum():,} of them seen by both methods."]
         for method in self.methods.values():
             if alone := int(((method.count > 0) & ~self.seen_by_both).sum()):
-                notes.append(f"Seen by {method.name} only: {alone:,}. They inform its precision, not the bias.")
+                notes.append(
+                    f"Seen by {method.name} only: {alone:,}. They inform its precision, not the bias."
+                )
         if self.design == "time":
             notes.append("Readings have times: each subject's true value follows its own line.")
         if self.linked:

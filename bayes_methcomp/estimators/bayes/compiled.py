@@ -34,7 +34,17 @@ class Density:
         self._function = _c_density(key)
         constants, nodes, statistics, windows, counts = inputs.arrays.values()
         header = [constants.size, *nodes.shape, *statistics.shape, counts.shape[1]]
-        arrays = [np.array(header).view(float), origin, axes, knees, constants, nodes, statistics, windows.view(float), counts]
+        arrays = [
+            np.array(header).view(float),
+            origin,
+            axes,
+            knees,
+            constants,
+            nodes,
+            statistics,
+            windows.view(float),
+            counts,
+        ]
         body = np.concatenate([array.ravel() for array in arrays])
         self._packed = np.concatenate([np.array([body.size + 1]).view(float), body])
 
@@ -89,7 +99,9 @@ def _graph_for(key, arguments):  # type: ignore[no-untyped-def]  # noqa: ANN001,
 @cache
 def _c_density(key: str) -> Any:
     def density(n_free: int, position: Any, gradient: Any, value: Any, packed: Any) -> int:
-        size, n_constants, n_terms, n_nodes, n_subjects, n_columns, n_counts = numba.carray(packed, 7, np.int64)
+        size, n_constants, n_terms, n_nodes, n_subjects, n_columns, n_counts = numba.carray(
+            packed, 7, np.int64
+        )
         free = np.int64(n_free)
         rest = numba.carray(packed, size, np.float64)[7:]
         origin, rest = rest[:free], rest[free:]
@@ -97,9 +109,22 @@ def _c_density(key: str) -> Any:
         knees, rest = rest[:free], rest[free:]
         constants, rest = rest[:n_constants], rest[n_constants:]
         nodes, rest = rest[: n_terms * n_nodes].reshape(n_terms, n_nodes), rest[n_terms * n_nodes :]
-        statistics, rest = rest[: n_subjects * n_columns].reshape(n_subjects, n_columns), rest[n_subjects * n_columns :]
+        statistics, rest = (
+            rest[: n_subjects * n_columns].reshape(n_subjects, n_columns),
+            rest[n_subjects * n_columns :],
+        )
         windows, rest = rest[: 2 * n_subjects].view(np.int64).reshape(n_subjects, 2), rest[2 * n_subjects :]
-        arguments = (numba.carray(position, free), origin, axes, knees, constants, nodes, statistics, windows, rest.reshape(2, n_counts))
+        arguments = (
+            numba.carray(position, free),
+            origin,
+            axes,
+            knees,
+            constants,
+            nodes,
+            statistics,
+            windows,
+            rest.reshape(2, n_counts),
+        )
         try:
             log_density, slopes = _graph(key, arguments)
         except Exception:
@@ -124,4 +149,6 @@ def _c_copy() -> Any:
             expanded[index] = position[index]
         return 0
 
-    return numba.cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)(copy)
+    return numba.cfunc(
+        types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True
+    )(copy)

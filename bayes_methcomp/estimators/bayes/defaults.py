@@ -43,15 +43,24 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
     error: dict[str, float] = {}
     knee: dict[str, float] = {}
 
-    def add(name: str, prior: Prior, start: float, rough_error: float = 1 / root_n, bend: float = 0.0) -> None:
+    def add(
+        name: str, prior: Prior, start: float, rough_error: float = 1 / root_n, bend: float = 0.0
+    ) -> None:
         priors[name], guess[name], error[name] = prior, float(start), float(rough_error)
         if not isinstance(prior, Normal):
             knee[name] = float(bend or 1e4 * start)
 
     pivot = 0.0 if "differential_bias" in replaced or model.bias != "linear" else model.centre
     new_centre = estimate["differential_bias"] + slope * model.centre
-    intercept, gradient = ("differential_bias", "proportional_bias") if model.bias == "linear" else ("curve_centre", "curve_slope")
-    gap_sd = np.hypot(pilot.model.total_sd("new", estimate, basis), slope * pilot.model.total_sd("reference", estimate, basis))[1]
+    intercept, gradient = (
+        ("differential_bias", "proportional_bias")
+        if model.bias == "linear"
+        else ("curve_centre", "curve_slope")
+    )
+    gap_sd = np.hypot(
+        pilot.model.total_sd("new", estimate, basis),
+        slope * pilot.model.total_sd("reference", estimate, basis),
+    )[1]
     start = estimate["differential_bias"] if model.bias == "linear" else new_centre
     add(intercept, Normal(float(np.median(new_means)), 2.5 * new_spread), start, gap_sd / root_n)
     add(gradient, Normal(0.0, 5 * new_spread / reference_spread), slope, gap_sd / root_n / reference_spread)
@@ -64,7 +73,11 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
     reference_curve = pilot.model.component_sd("reference", estimate, basis)
     for component in model.components:
         known = component if component in pilot.model.components else None
-        curve = pilot.model.component_sd(known, estimate, basis) if known else pilot.model.total_sd("new", estimate, basis)
+        curve = (
+            pilot.model.component_sd(known, estimate, basis)
+            if known
+            else pilot.model.total_sd("new", estimate, basis)
+        )
         size = abs(gap_sd / slope) if component in ("reference", "occasion") else gap_sd
         # An SD found by subtraction is only known to within this.
         blur = size / root_n**0.5
@@ -104,14 +117,23 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
         rate, blur = reference_spread / time_spread, reference_curve[1] / time_spread / root_n**0.5
         at_centre = estimate["trend_mean"] + estimate["trend_on_level"] * (model.centre - pilot.model.centre)
         add("trend_mean", Normal(0.0, 2.5 * rate), at_centre, blur / root_n**0.5)
-        add("trend_on_level", Normal(0.0, 1 / time_spread), estimate["trend_on_level"], blur / reference_spread)
+        add(
+            "trend_on_level",
+            Normal(0.0, 1 / time_spread),
+            estimate["trend_on_level"],
+            blur / reference_spread,
+        )
         add("trend_sd", Gamma(2 * rate, 0.5), max(estimate["trend_sd"], blur / 2), bend=blur / 2)
 
     for name, prior in replaced.items():
         if name not in priors:
-            raise DataError(f"There is no parameter {name!r} to give a prior. This model has {listing(priors, 30)}.")
+            raise DataError(
+                f"There is no parameter {name!r} to give a prior. This model has {listing(priors, 30)}."
+            )
         signed = isinstance(priors[name], Normal)
         if not isinstance(prior, Normal if signed else (LogNormal, Gamma)):
-            wanted = "bayes_methcomp.Normal" if signed else "bayes_methcomp.LogNormal or Gamma, as it is positive"
+            wanted = (
+                "bayes_methcomp.Normal" if signed else "bayes_methcomp.LogNormal or Gamma, as it is positive"
+            )
             raise DataError(f"The prior of {name} must be a {wanted}; got {prior!r}.")
     return Start(Priors(priors | dict(replaced), pivot), guess, error, knee)

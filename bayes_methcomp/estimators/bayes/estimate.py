@@ -102,7 +102,20 @@ def fit_bayes(
     seed = secrets.randbits(31) if seed is None else seed
     require_count("seed", seed, 0, 2**63 - 1 - MAX_RUNS)
     parts = {"trait": trait, "sd": sd, "errors": errors, "subject_effect": subject_effect, "bias": bias}
-    posterior = _posterior(study, priors, **parts)
+    sampler = {"draws": draws, "tune": tune, "chains": chains, "target_accept": target_accept, "seed": seed}
+    fit = sample_joint_model(study, parts | {"priors": dict(priors or {})} | sampler, progress, MAX_R_HAT)
+    if fit.sampling and (problems := fit.sampling.problems()):
+        warnings.warn(" ".join(problems), FitWarning, stacklevel=2)
+    return fit
+
+
+def sample_joint_model(
+    study: Study, settings: dict[str, Any], progress: bool | None, max_r_hat: float
+) -> Fit:
+    """Run NUTS with `fit_bayes`'s settings, again and with more care if the draws are not sound."""
+    parts = {name: settings[name] for name in ("trait", "sd", "errors", "subject_effect", "bias")}
+    posterior = _posterior(study, settings["priors"], **parts)
+    draws, chains, seed = (int(settings[name]) for name in ("draws", "chains", "seed"))
     if progress is None:
         progress = bool(posterior.grid.size.sum() * draws * chains > LONG_RUN_NODES * 4000)
 
@@ -111,40 +124,42 @@ def fit_bayes(
             print(f"Sampling {chains} chains{' again, with more care' if run else ''}", file=sys.stderr)
         positions, statistics = posterior.sample(
             draws=draws,
-            tune=tune * (1 + run),
+            tune=int(settings["tune"]) * (1 + run),
             chains=chains,
-            target_accept=1 - (1 - target_accept) / 4**run,
-            seed=int(seed) + run,
+            target_accept=1 - (1 - settings["target_accept"]) / 4**run,
+            seed=seed + run,
             progress=progress,
         )
         parameters = posterior.parameters(positions)
         diagnostics = convergence({name: parameters[name] for name in posterior.names}, chains)
         typical = positions[:: max(1, len(positions) // 16)]
         error = posterior.grid.error(posterior.parameters(typical))
-        mixed = diagnostics["r_hat"].max() <= MAX_R_HAT
-        if run == MAX_RUNS - 1 or (mixed and error <= MAX_QUADRATURE_ERROR and not statistics["diverging"].any()):
+        mixed = diagnostics["r_hat"].max() <= max_r_hat
+        if run == MAX_RUNS - 1 or (
+            mixed and error <= MAX_QUADRATURE_ERROR and not statistics["diverging"].any()
+        ):
             break
         posterior.refit_to(positions, _extremes(positions, typical))
 
     stride = min(-(-chains * draws * study.n_subjects // MAX_STORED), max(1, draws // 25))
-    thinned = {name: values.reshape(chains, draws)[:, ::stride].ravel() for name, values in parameters.items()}
-    log_likelihood, true_values = posterior.grid.integrate(thinned, seed)
+    thinned = {
+        name: values.reshape(chains, draws)[:, ::stride].ravel() for name, values in parameters.items()
+    }
     original_order = np.argsort(study.order_by_level)
-    sampling = Sampling(
-        chains, run + 1, error, statistics, diagnostics, stride, log_likelihood[:, original_order], true_values[:, original_order]
+    log_likelihood, true_values = (
+        array[:, original_order] for array in posterior.grid.integrate(thinned, seed)
     )
-    if problems := sampling.problems():
-        warnings.warn(" ".join(problems), FitWarning, stacklevel=2)
     return Fit(
         study=study,
         model=posterior.model,
         estimator="bayes",
-        settings=parts
-        | {"priors": dict(priors or {}), "draws": draws, "tune": tune, "chains": chains, "target_accept": target_accept, "seed": seed},
+        settings=settings,
         draws=parameters,
-        levels=sampling.true_values.mean(axis=0),
+        levels=true_values.mean(axis=0),
         priors=posterior.priors,
-        sampling=sampling,
+        sampling=Sampling(
+            chains, run + 1, error, statistics, diagnostics, stride, log_likelihood, true_values
+        ),
     )
 
 
@@ -175,7 +190,9 @@ def pymc_model(
     """
     from bayes_methcomp.estimators.bayes.graph import build_model
 
-    posterior = _posterior(study, priors, trait=trait, sd=sd, errors=errors, subject_effect=subject_effect, bias=bias)
+    posterior = _posterior(
+        study, priors, trait=trait, sd=sd, errors=errors, subject_effect=subject_effect, bias=bias
+    )
     posterior.grid = posterior.grid.enlarged()
     joint, mode = build_model(posterior.inputs()), posterior.point()
     for name in posterior.names:
@@ -184,7 +201,14 @@ def pymc_model(
 
 
 def _posterior(
-    study: Study, priors: Mapping[str, Prior] | None, *, trait: str, sd: str, errors: str, subject_effect: str, bias: str
+    study: Study,
+    priors: Mapping[str, Prior] | None,
+    *,
+    trait: str,
+    sd: str,
+    errors: str,
+    subject_effect: str,
+    bias: str,
 ) -> Posterior:
     require_choice("trait", trait, ("flexible", "normal", "lognormal"))
     require_choice("sd", sd, [form for form in SD_LINKS if form != "fractional"])
@@ -193,7 +217,9 @@ def _posterior(
     require_choice("bias", bias, ("linear", "monotone"))
     require_fittable(study)
     if study.n_subjects > MAX_SUBJECTS:
-        raise DataError(f"fit_bayes takes up to {MAX_SUBJECTS:,} subjects, not {study.n_subjects:,}. Use fit_eb.")
+        raise DataError(
+            f"fit_bayes takes up to {MAX_SUBJECTS:,} subjects, not {study.n_subjects:,}. Use fit_eb."
+        )
     replicated = study.new.count.max() > 1
     if subject_effect == "auto":
         subject_effect = "new" if replicated else "none"
@@ -205,9 +231,13 @@ def _posterior(
     if errors == "student" and study.design != "plain":
         raise DataError("errors='student' cannot be combined with time= or occasion=. Use errors='normal'.")
     if subject_effect == "both" and bias != "linear":
-        raise DataError("subject_effect='both' needs one slope to put the methods on one scale. Use bias='linear'.")
+        raise DataError(
+            "subject_effect='both' needs one slope to put the methods on one scale. Use bias='linear'."
+        )
     ordered = study.take(study.order_by_level)
-    model = place_model(ordered, trait=trait, sd=sd, bias=bias, subject_effect=subject_effect, errors=errors, shaped=True)
+    model = place_model(
+        ordered, trait=trait, sd=sd, bias=bias, subject_effect=subject_effect, errors=errors, shaped=True
+    )
     return Posterior(model, ordered, default_start(model, ordered, priors or {}))
 
 

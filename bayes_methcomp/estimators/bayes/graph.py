@@ -25,7 +25,9 @@ def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] =
 
         free: dict[str, Tensor] = {}
         # The slope comes first, since the intercept's prior may turn about the centre.
-        for name, prior in sorted(inputs.priors.distributions.items(), key=lambda item: item[0] == "differential_bias"):
+        for name, prior in sorted(
+            inputs.priors.distributions.items(), key=lambda item: item[0] == "differential_bias"
+        ):
             given = {field: basis[f"{name}@{type(prior).__name__}.{field}"] for field in vars(prior)}
             if isinstance(prior, Normal):
                 turn = basis["pivot"] * free["proportional_bias"] if name == "differential_bias" else 0
@@ -34,12 +36,16 @@ def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] =
                 free[name] = pm.LogNormal(name, mu=pt.log(given["median"]), sigma=given["log_sd"])
             else:
                 free[name] = pm.Gamma(name, alpha=given["shape"], beta=given["shape"] / given["mean"])
-        params = free | {name: pm.Deterministic(name, value) for name, value in model.derived(free, basis, pt).items()}
+        params = free | {
+            name: pm.Deterministic(name, value) for name, value in model.derived(free, basis, pt).items()
+        }
 
         columns = weight_table(model, params, basis, pt)[0]
         table = pt.stack([pt.broadcast_to(column, basis["x"].shape) for column in columns])
         df = params.get("degrees_of_freedom")
-        integrated = Marginal()(table, arrays["subject_statistics"], arrays["windows"], 0.0 if df is None else df)[0]
+        integrated = Marginal()(
+            table, arrays["subject_statistics"], arrays["windows"], 0.0 if df is None else df
+        )[0]
         count, frequency = arrays["reading_counts"][0], arrays["reading_counts"][1]
         pm.Potential("readings", integrated + pt.sum(frequency * log_normaliser(count, df, pt.gammaln, pt)))
     return joint
@@ -76,4 +82,9 @@ def compile_density(inputs: Inputs) -> Any:
         log_density = pm.pytensorf.rewrite_pregrad(joint.logp())
         log_density = pytensor.graph.graph_replace(log_density, replacements) + log_jacobian
         gradient = pytensor.grad(log_density, position)
-        return pm.compile([position, origin, axes, knees, *arrays], [log_density, gradient], mode="NUMBA", on_unused_input="ignore")
+        return pm.compile(
+            [position, origin, axes, knees, *arrays],
+            [log_density, gradient],
+            mode="NUMBA",
+            on_unused_input="ignore",
+        )

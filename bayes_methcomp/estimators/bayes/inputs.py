@@ -26,7 +26,9 @@ class Inputs:
         self.arrays = {
             "constants": np.array(list(constants.values())),
             "nodes": np.array(list(nodes.values())),
-            "subject_statistics": grid.kernel_inputs({name: np.atleast_1d(value) for name, value in point.items()})[1],
+            "subject_statistics": grid.kernel_inputs(
+                {name: np.atleast_1d(value) for name, value in point.items()}
+            )[1],
             "windows": grid.windows,
             "reading_counts": np.array(np.unique(grid.subjects.count, return_counts=True)),
         }
@@ -37,5 +39,7 @@ def source_key() -> str:
     """A fingerprint of the code behind the compiled model, so that no cache outlives it."""
     here = Path(__file__).parent
     files = [here / f"{name}.py" for name in ("graph", "marginal")]
-    files += [here.parents[1] / "model" / f"{name}.py" for name in ("model", "shapes", "likelihood", "kernels")]
+    files += [
+        here.parents[1] / "model" / f"{name}.py" for name in ("model", "shapes", "likelihood", "kernels")
+    ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

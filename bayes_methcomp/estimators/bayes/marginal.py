@@ -41,7 +41,12 @@ class Marginal(Op):
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
         """Reuse the gradients that the same pass produced."""
-        return [cotangents[0] * outputs[1], DisconnectedType()(), DisconnectedType()(), cotangents[0] * outputs[2]]
+        return [
+            cotangents[0] * outputs[1],
+            DisconnectedType()(),
+            DisconnectedType()(),
+            cotangents[0] * outputs[2],
+        ]
 
 
 @register_funcify_and_cache_key(Marginal)

@@ -64,7 +64,9 @@ class Posterior:
 
     def point(self) -> dict[str, float]:
         """The parameters at the frame's origin."""
-        return {name: float(value[0]) for name, value in self.parameters(np.zeros((1, len(self.names)))).items()}
+        return {
+            name: float(value[0]) for name, value in self.parameters(np.zeros((1, len(self.names)))).items()
+        }
 
     def inputs(self) -> Inputs:
         """The present grid and the priors, packed for the PyMC model."""
@@ -90,7 +92,9 @@ class Posterior:
             slopes = np.array([loss(mode + step * axis)[1] - loss(mode - step * axis)[1] for axis in axes.T])
             curvature = slopes @ axes / (2 * step)
             values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-            axes = axes @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-3 if step < 1 else 0.25))) @ vectors.T
+            axes = (
+                axes @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-3 if step < 1 else 0.25))) @ vectors.T
+            )
         self.origin, self.axes = self.origin + shift, self.axes @ axes
         return float(np.abs(np.linalg.solve(axes, mode)).max())
 
@@ -106,16 +110,23 @@ class Posterior:
         import pyarrow
 
         n_free = len(self.names)
-        target = self.density().for_nutpie(lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, n_free))
+        target = self.density().for_nutpie(
+            lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, n_free)
+        )
         # A blocking call would swallow Ctrl-C and hand back part of the draws.
-        run = nutpie.sample(target, seed=seed, progress_bar=progress, blocking=False, return_raw_trace=True, **options)
+        run = nutpie.sample(
+            target, seed=seed, progress_bar=progress, blocking=False, return_raw_trace=True, **options
+        )
         try:
             draws, statistics = run.wait().get_arrow_trace()
         except BaseException:
             run.cancel()
             raise
         kept = slice(options["tune"], None)
-        positions = [np.asarray(pyarrow.array(chain.column("position")).flatten()).reshape(-1, n_free)[kept] for chain in draws]
+        positions = [
+            np.asarray(pyarrow.array(chain.column("position")).flatten()).reshape(-1, n_free)[kept]
+            for chain in draws
+        ]
         return np.concatenate(positions), {
             name: np.concatenate([chain.column(column).to_numpy()[kept] for chain in statistics])
             for column, name in STATISTICS.items()

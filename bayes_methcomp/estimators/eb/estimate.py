@@ -70,12 +70,20 @@ def fit_eb(
     require_count("draws", draws, 100, 100_000)
     require_fittable(study)
     if as_published and study.linked:
-        raise DataError("The paper has no linked replicates. Drop as_published=True, or read the study without occasion=.")
+        raise DataError(
+            "The paper has no linked replicates. Drop as_published=True, or read the study without occasion=."
+        )
     if as_published and SD_LINKS[sd] != 1:
-        raise DataError(f"The paper has no sd={sd!r}. With as_published=True use 'linear', 'constant' or 'fractional'.")
+        raise DataError(
+            f"The paper has no sd={sd!r}. With as_published=True use 'linear', 'constant' or 'fractional'."
+        )
     has_effect = not as_published and own_line(study, study.new).df.sum() > 0
     model = place_model(
-        study, trait="normal" if as_published else "flexible", sd=sd, bias=bias, subject_effect="new" if has_effect else "none"
+        study,
+        trait="normal" if as_published else "flexible",
+        sd=sd,
+        bias=bias,
+        subject_effect="new" if has_effect else "none",
     )
     first = FirstStage(study, by_decile=first_stage == "deciles")
     second = SecondStage(study, first)
@@ -109,12 +117,23 @@ def fit_eb(
     values["trait_location"][1:] += values["trait_scale"][1:] * rng.standard_normal(draws) / n_seen**0.5
 
     # The total has draws of its own, but its estimate is the sum of its parts.
-    point = {name: float(column[0]) for name, column in values.items() if not (has_effect and name.startswith("new_sd"))}
+    point = {
+        name: float(column[0])
+        for name, column in values.items()
+        if not (has_effect and name.startswith("new_sd"))
+    }
     return Fit(
         study=study,
         model=model,
         estimator="eb",
-        settings={"as_published": as_published, "first_stage": first_stage, "sd": sd, "bias": bias, "draws": draws, "seed": seed},
+        settings={
+            "as_published": as_published,
+            "first_stage": first_stage,
+            "sd": sd,
+            "bias": bias,
+            "draws": draws,
+            "seed": seed,
+        },
         draws={name: column[1:] for name, column in values.items()},
         point=point,
         levels=np.where(study.reference.count > 0, second.blups[:, 0], np.nan),

@@ -40,7 +40,9 @@ class FirstStage:
         self.own = np.column_stack(own[: self.n_effects]) / self.unit
         self.information = np.column_stack(information[: self.n_effects]).astype(float)
         self.squares, self.df = line.squares / self.unit**2, line.df
-        self.group = _deciles(study, line.df, line.squares) if by_decile else np.zeros(seen.size, dtype=np.int64)
+        self.group = (
+            _deciles(study, line.df, line.squares) if by_decile else np.zeros(seen.size, dtype=np.int64)
+        )
         self.n_groups = self.group.max() + 1
         self._triangle = np.tril_indices(self.n_effects)
         self.estimate = self._reml()
@@ -57,7 +59,9 @@ class FirstStage:
         entries = np.column_stack([ratio[:, 0] * spread[:, 1], cross, cross, ratio[:, 1] * spread[:, 0]])
         return entries.reshape(-1, 2, 2) / determinant[:, None, None], determinant
 
-    def _scores(self, precision: Floats, pull: Floats, within: Floats, extra: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    def _scores(
+        self, precision: Floats, pull: Floats, within: Floats, extra: Floats | float = 0.0
+    ) -> tuple[Floats, Floats]:
         """Twice each subject's score for the between covariance and for the log within variance."""
         between = pull[:, :, None] * pull[:, None, :] - precision + extra
         variance = within[self.group]
@@ -83,7 +87,9 @@ class FirstStage:
             pull = np.einsum("ijk,ik->ij", precision, self.own - mean)
             variance = within[self.group]
             value = (
-                np.sum(np.log(determinant) + self.information[:, 0] * np.log(variance) + self.squares / variance)
+                np.sum(
+                    np.log(determinant) + self.information[:, 0] * np.log(variance) + self.squares / variance
+                )
                 + np.sum(pull * (self.own - mean))
                 - np.linalg.slogdet(covariance)[1]
             )
@@ -127,7 +133,10 @@ class FirstStage:
     def population(self) -> dict[str, float]:
         """The distribution of true values and trends, by the model's names."""
         mean, between = self.estimate.mean, self.estimate.between
-        named = {"trait_location": self.origin + self.unit * mean[0], "trait_scale": self.unit * between[0, 0] ** 0.5}
+        named = {
+            "trait_location": self.origin + self.unit * mean[0],
+            "trait_scale": self.unit * between[0, 0] ** 0.5,
+        }
         if self.n_effects == 2:
             on_level = between[0, 1] / between[0, 0]
             rate = self.unit / self.time_unit

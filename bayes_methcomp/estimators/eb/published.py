@@ -6,14 +6,14 @@ import numpy as np
 
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.model.model import Model, Values
-from bayes_methcomp.model.sampling_distribution import Wald, least_squares
+from bayes_methcomp.model.sampling_distribution import HALF_NORMAL, Wald, least_squares
 from bayes_methcomp.model.shapes import SECOND_DEGREE
 from bayes_methcomp.study.study import Study
 
-HALF_NORMAL = np.sqrt(np.pi / 2)
 
-
-def half_normal_lines(model: Model, study: Study, blups: Floats, mean: Values) -> tuple[Model, dict[str, Wald]]:
+def half_normal_lines(
+    model: Model, study: Study, blups: Floats, mean: Values
+) -> tuple[Model, dict[str, Wald]]:
     """Fit equations 5 and 6 for each method. The model is returned with any powers that were chosen."""
     lines = {}
     for role, method in study.methods.items():

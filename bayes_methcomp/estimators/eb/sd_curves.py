@@ -56,20 +56,31 @@ class SdCurves:
     def _rough_levels(self) -> Floats:
         model, study = self.model, self.study
         centre = np.array(model.centre)
-        shift = divide(study.new.mean - model.new_mean(self.mean, model.mean_terms(centre)), self._slope(centre))
-        return np.where(study.reference.count > 0, study.reference.mean, np.clip(centre + shift, model.low, model.high))
+        shift = divide(
+            study.new.mean - model.new_mean(self.mean, model.mean_terms(centre)), self._slope(centre)
+        )
+        return np.where(
+            study.reference.count > 0, study.reference.mean, np.clip(centre + shift, model.low, model.high)
+        )
 
     def _smoother(self, model: Model, name: str) -> Smoother:
         floor = model.reference_rounding_sd if name in ("reference", "occasion") else model.new_rounding_sd
-        return Smoother(model, name, self.scatters[name], self.levels + (name != "reference") * self.drift, floor)
+        return Smoother(
+            model, name, self.scatters[name], self.levels + (name != "reference") * self.drift, floor
+        )
 
     def _smooth(self, *names: str) -> None:
         self.smoothers |= {name: self._smoother(self.model, name) for name in names}
 
     def _best_powers(self, model: Model, name: str) -> tuple[float, ...]:
         """Royston's closed test: a line, unless a first or second degree is clearly better."""
-        fits = {powers: self._smoother(replace(model, powers={name: powers}), name) for powers in FIRST_DEGREE + SECOND_DEGREE}
-        first, second = (min(family, key=lambda powers: fits[powers].deviance) for family in (FIRST_DEGREE, SECOND_DEGREE))
+        fits = {
+            powers: self._smoother(replace(model, powers={name: powers}), name)
+            for powers in FIRST_DEGREE + SECOND_DEGREE
+        }
+        first, second = (
+            min(family, key=lambda powers: fits[powers].deviance) for family in (FIRST_DEGREE, SECOND_DEGREE)
+        )
         for simpler, critical in (((1.0,), 7.815), (first, 5.991)):
             if fits[simpler].deviance - fits[second].deviance < critical * fits[second].dispersion:
                 return simpler
@@ -80,7 +91,9 @@ class SdCurves:
         pair, study = self.matched, self.study
         if study.linked:
             reference, new = study.pairs
-            difference = new.centred(new.value) - self.mean["proportional_bias"] * reference.centred(reference.value)
+            difference = new.centred(new.value) - self.mean["proportional_bias"] * reference.centred(
+                reference.value
+            )
             self.scatters["occasion"] = Scatter.of(new.total(difference**2), np.maximum(new.count - 1.0, 0))
         within = list(self.scatters)
         for _ in range(3):
@@ -90,7 +103,11 @@ class SdCurves:
             known = self._known(x, pair.reference_weight, pair.new_weight)
             reference_variance = self.smoothers["reference"](x) ** 2 * pair.reference_weight
             typical = self._known(x, *self.weights)
-            rest = np.maximum(self.smoothers[self.gap_name](x) ** 2 - typical, 0) if self.gap_name in self.smoothers else typical
+            rest = (
+                np.maximum(self.smoothers[self.gap_name](x) ** 2 - typical, 0)
+                if self.gap_name in self.smoothers
+                else typical
+            )
             variance = rest + known
             # The gap's covariance with the reference's error; an occasion that both see cancels.
             covariance = slope * reference_variance
@@ -98,9 +115,14 @@ class SdCurves:
                 covariance = covariance - self._shared(x) * pair.reference_weight
             if self.model.bias == "linear":
                 self.line = _weighted_line(pair, 1 / variance, covariance) or self.line
-                known, typical = self._known(x, pair.reference_weight, pair.new_weight), self._known(x, *self.weights)
+                known, typical = (
+                    self._known(x, pair.reference_weight, pair.new_weight),
+                    self._known(x, *self.weights),
+                )
                 variance = rest + known
-            self.attenuation = covariance.mean() / max(pair.reference.var() - reference_variance.mean(), pair.reference.var() / 4)
+            self.attenuation = covariance.mean() / max(
+                pair.reference.var() - reference_variance.mean(), pair.reference.var() / 4
+            )
             gap = pair.new - self.model.new_mean(self.line, self.model.mean_terms(pair.reference))
             free = gap.size / (gap.size - (2 if self.model.bias == "linear" else 4))
             rescaled = gap**2 * free * (rest + typical) / variance
@@ -156,7 +178,9 @@ class SdCurves:
         sds = {}
         for name, at in anchors.items():
             covariance = pull.get(name, 0.0) * self.attenuation / self.scatters[name].df.sum() / slopes.std()
-            sds[name] = self.smoothers[name].draw(at, normals[name][:, : at.size], rng, slope_score, covariance)
+            sds[name] = self.smoothers[name].draw(
+                at, normals[name][:, : at.size], rng, slope_score, covariance
+            )
 
         def at_gap(name: str) -> Floats:
             return self.smoothers[name].interpolate(anchors[name], sds[name], anchors[self.gap_name])
@@ -192,7 +216,10 @@ class SdCurves:
         draws = {}
         for name, values in sds.items():
             source = name if name in self.smoothers else self.gap_name
-            link, coefficients = SD_LINKS[self.model.sd], self.smoothers[source].through(anchors[source], values)
+            link, coefficients = (
+                SD_LINKS[self.model.sd],
+                self.smoothers[source].through(anchors[source], values),
+            )
             centre = coefficients[:, 0]
             draws[f"{name}_sd"] = np.maximum(centre, 0) ** (1 / link) if link else np.exp(centre)
             draws |= dict(zip(self.model.sd_terms(name, self.levels[:1]), coefficients[:, 1:].T, strict=True))
@@ -201,7 +228,11 @@ class SdCurves:
     def _anchors(self, name: str) -> Floats:
         levels = self.levels[self.study.reference.count > 0]
         anchors = np.quantile(levels, ANCHORS[1 + len(self.model.sd_terms(name, levels[:1]))])
-        return anchors if np.unique(anchors).size == anchors.size else np.linspace(levels.min(), levels.max(), anchors.size)
+        return (
+            anchors
+            if np.unique(anchors).size == anchors.size
+            else np.linspace(levels.min(), levels.max(), anchors.size)
+        )
 
     def _correlated(self, normals: Values) -> dict[str, Floats]:
         """The three scatters of linked pairs come from two errors, so their estimates move together."""

@@ -64,7 +64,9 @@ class SecondStage:
         """
         study, first = self.study, self.first
         # Orthonormal regressors and a standard response keep every derivative near one.
-        rotation = np.linalg.inv(np.linalg.qr(self.terms(model, self.blups), mode="r")) * self.new.value.size**0.5
+        rotation = (
+            np.linalg.inv(np.linalg.qr(self.terms(model, self.blups), mode="r")) * self.new.value.size**0.5
+        )
         origin, unit = self.new.value.mean(), self.new.value.std()
         response = (self.new.value - origin) / unit
         n_first, n_terms = first.vector.size, len(rotation)

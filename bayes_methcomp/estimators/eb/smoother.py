@@ -67,7 +67,9 @@ class Smoother:
 
     def from_link(self, linear: Floats) -> Floats:
         """Return from that scale."""
-        return np.maximum(np.maximum(linear, 0) ** (1 / self.link) if self.link else np.exp(linear), self.floor)
+        return np.maximum(
+            np.maximum(linear, 0) ** (1 / self.link) if self.link else np.exp(linear), self.floor
+        )
 
     def __call__(self, x: Floats) -> Floats:
         """The fitted SD."""
@@ -81,7 +83,9 @@ class Smoother:
         """Those curves' SDs at other levels."""
         return self.from_link(self.through(anchors, sds) @ self.terms(x, all_terms=True).T)
 
-    def draw(self, anchors: Floats, normals: Floats, rng: np.random.Generator, partner: Floats, covariance: float) -> Floats:
+    def draw(
+        self, anchors: Floats, normals: Floats, rng: np.random.Generator, partner: Floats, covariance: float
+    ) -> Floats:
         """Draws of the SD at the anchors, from rows of standard normals. Row 0 is the estimate.
 
         Wald intervals for an SD are too short in small studies, so each anchor's distribution is
@@ -98,13 +102,17 @@ class Smoother:
             limited = np.minimum(log_sd, 1)[:, None]
         proposed = 1.3 * rng.standard_t(4, (len(normals), limited.shape[1]))
         proposals = sd * np.exp(np.clip(proposed @ limited.T, -4, 4))
-        log_weight = 2.5 * np.log1p((proposed / 1.3) ** 2 / 4).sum(axis=1) + self._log_likelihood(anchors, proposals)
+        log_weight = 2.5 * np.log1p((proposed / 1.3) ** 2 / 4).sum(axis=1) + self._log_likelihood(
+            anchors, proposals
+        )
         weight = np.exp(log_weight - log_weight.max())
         loading = np.linalg.pinv(root) @ np.full(anchors.size, covariance)
         if (length := np.linalg.norm(loading)) > 0:
             direction, correlation = loading / length, min(length, 0.9)
             along = normals @ direction
-            normals = normals + np.outer(correlation * partner + (np.sqrt(1 - correlation**2) - 1) * along, direction)
+            normals = normals + np.outer(
+                correlation * partner + (np.sqrt(1 - correlation**2) - 1) * along, direction
+            )
         ranks = ndtr(normals @ root.T / log_sd)
         draws = np.empty(normals.shape)
         for k, column in enumerate(proposals.T):
@@ -117,7 +125,9 @@ class Smoother:
     def _log_likelihood(self, anchors: Floats, sds: Floats) -> Floats:
         """Pooling neighbours, relative to the fitted curve, keeps the cost the same for any study."""
         scatter, levels, dispersion = self.scatter, self.levels, self.dispersion * PLUG_IN_ALLOWANCE
-        cuts = np.quantile(levels, np.arange(1, N_BINS) / N_BINS, method="inverted_cdf") + 1e-9 * np.ptp(levels)
+        cuts = np.quantile(levels, np.arange(1, N_BINS) / N_BINS, method="inverted_cdf") + 1e-9 * np.ptp(
+            levels
+        )
         group = np.unique(np.searchsorted(cuts, levels), return_inverse=True)[1]
         fitted = self(levels)
         df = np.bincount(group, scatter.df)

@@ -1,0 +1,5 @@
+"""``python -m bayes_methcomp``."""
+
+from bayes_methcomp.cli import main
+
+raise SystemExit(main())

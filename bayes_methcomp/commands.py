@@ -1,0 +1,236 @@
+"""What each command does. Results go to stdout and progress to stderr."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Hashable, Iterable
+from inspect import signature
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayes_methcomp as bmc
+from bayes_methcomp import display
+from bayes_methcomp.arrays import Floats
+from bayes_methcomp.atomic import PathLike, replacing, require_writable
+from bayes_methcomp.display import number, percent
+from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.exports import as_csv, write_table
+from bayes_methcomp.study.cells import Spelling, parse_numbers, refuse_missing_codes
+from bayes_methcomp.study.files import as_text, read_table
+from bayes_methcomp.study.requirements import require_fittable
+
+
+def _progress(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _protect(inputs: Iterable[PathLike | None], outputs: Iterable[PathLike | None]) -> None:
+    sources = [Path(path) for path in inputs if path and Path(path).exists()]
+    for output in map(Path, filter(None, outputs)):
+        if output.exists() and any(output.samefile(source) for source in sources):
+            raise DataError(f"{output} is an input, and will not be overwritten. Choose another output.")
+
+
+def _prepare(options: Namespace, endings: tuple[str, ...] = ()) -> None:
+    require_probability(options.prob)
+    _protect([options.file, getattr(options, "fit", None)], [options.output, getattr(options, "plot", None)])
+    if options.output:
+        suffix = require_writable(options.output).suffix.lower()
+        if endings:
+            require_choice("the output's file ending", suffix, endings)
+
+
+def _study(options: Namespace) -> "bmc.Study":
+    given = {
+        name: value for name, value in vars(options).items() if name in signature(bmc.read_study).parameters
+    }
+    return bmc.read_study(options.file, **given)
+
+
+def _fit(study: "bmc.Study", estimator: str, options: Namespace) -> "bmc.Fit":
+    straight = options.bias == "linear"
+    if estimator == "eb":
+        _progress("Fitting empirical Bayes")
+        return bmc.fit_eb(
+            study,
+            as_published=options.as_published,
+            first_stage=options.first_stage,
+            sd=options.sd,
+            bias="linear" if straight else "fractional",
+        )
+    _progress("Fitting full Bayes (a model's first use compiles it)")
+    return bmc.fit_bayes(
+        study,
+        trait=options.trait,
+        sd=options.sd,
+        errors=options.errors,
+        subject_effect=options.subject_effect,
+        bias="linear" if straight else "monotone",
+        seed=options.seed,
+    )
+
+
+def _require_used(options: Namespace) -> None:
+    unused = {
+        "bayes": {"as_published": False, "first_stage": "pooled"},
+        "eb": {"trait": "flexible", "errors": "normal", "subject_effect": "auto"},
+    }
+    for name, default in unused.get(options.estimator, {}).items():
+        if getattr(options, name) != default:
+            raise DataError(
+                f"{name}= does not apply to --estimator {options.estimator}. Leave it out, or change the estimator."
+            )
+
+
+def _columns(
+    options: Namespace, numeric: list[Hashable], label: str | None
+) -> tuple[Floats, pd.Series | None]:
+    table = read_table(options.file, [*numeric, *filter(None, [label])], options.sheet, options.header)
+    cells = table.cells[numeric]
+    values, censored = parse_numbers(
+        cells, Spelling(options.decimal, options.censored, options.missing, table.separator)
+    )
+    if options.missing is None:
+        refuse_missing_codes(cells, values)
+    for reason, count in {
+        "empty rows": table.empty_rows,
+        "readings beyond a limit of detection": censored.sum(),
+    }.items():
+        if count:
+            _progress(f"Left out, {reason}: {count:,}.")
+    return values, table.cells[label].map(as_text) if label else None
+
+
+def report(options: Namespace) -> None:
+    """Write the report of a study."""
+    _prepare(options, (".html", ".htm"))
+    _require_used(options)
+    limited = options.absolute is not None or options.percent is not None
+    tolerance = bmc.Tolerance(absolute=options.absolute, percent=options.percent) if limited else None
+    study = _study(options)
+    source: bmc.Study | dict[str, bmc.Fit] = study
+    try:
+        require_fittable(study)
+    except DataError:
+        _progress("The study does not support a fit; reporting what it does support")
+    else:
+        fits = [
+            _fit(study, estimator, options)
+            for estimator in ("eb", "bayes")
+            if options.estimator in ("both", estimator)
+        ]
+        source = {fit.label: fit for fit in fits}
+    _progress("Comparing, checking and drawing")
+    result = bmc.report(
+        source,
+        tolerance=tolerance,
+        at=options.at,
+        required=options.required,
+        prob=options.prob,
+        title=options.title,
+    )
+    if options.export:
+        _protect([options.file], result.export_paths(options.export, options.formats))
+        result.export(options.export, options.formats)
+    result.save(options.output)
+    print(result)
+    _progress(f"Wrote {options.output}")
+
+
+def fit(options: Namespace) -> None:
+    """Fit a study and save the fit."""
+    _prepare(options)
+    _require_used(options)
+    study = _study(options)
+    result = _fit(study, options.estimator, options)
+    if options.output:
+        result.save(options.output)
+        _progress(f"Wrote {options.output}")
+    print(study, display.as_text(result._parts(options.prob)), result.check(), sep="\n\n")
+
+
+def recalibrate(options: Namespace) -> None:
+    """Give the true values behind new readings."""
+    _prepare(options, (".csv", ".json"))
+    if (options.file is None) == (options.readings is None):
+        raise DataError("Give either a file of new readings or --readings.")
+    saved, readings, labels = bmc.load(options.fit), options.readings, None
+    if options.file:
+        values, labels = _columns(options, [options.value or saved.study.new.name], options.subject)
+        readings = values[:, 0]
+    table = saved.true_value(readings, population=options.population, prob=options.prob)
+    table = table.assign(recalibrated=saved.recalibrate(readings)["estimate"].to_numpy()).reset_index()
+    if labels is not None:
+        table.insert(0, "subject", labels.to_numpy())
+    assumption = (
+        "new subjects are like those studied"
+        if options.population == "study"
+        else "any true value is as likely as another"
+    )
+    _progress(f"True values with {percent(options.prob)} intervals, assuming that {assumption}.")
+    if blank := int(np.isnan(readings).sum()):
+        _progress(f"Rows without a reading, left blank: {blank:,}.")
+    if options.output:
+        write_table(table, options.output)
+    else:
+        print(as_csv(table), end="")
+
+
+def repeatability(options: Namespace) -> None:
+    """Give repeatability limits from test-retest pairs."""
+    _prepare(options, (".csv", ".json"))
+    if options.plot:
+        require_choice(
+            "the plot's file ending", require_writable(options.plot).suffix.lower(), (".png", ".svg", ".pdf")
+        )
+    values, groups = _columns(options, [options.first, options.second], options.group)
+    result = bmc.fit_repeatability(
+        *values.T,
+        form=options.form,
+        as_published=options.as_published,
+        bayesian=options.bayesian,
+        units=options.units,
+    )
+    table = result.table(options.at, prob=options.prob)
+    print(display.as_text(result._parts(options.prob)))
+    shown = {
+        "Forms compared": result.forms,
+        "Share of pairs inside the limits": result.share_inside(options.prob),
+        "Look-up table": table,
+    }
+    if groups is not None:
+        shown[f"Effect of {options.group}"] = result.group_test(groups.mask(groups == "")).to_frame().T
+    for title, frame in shown.items():
+        print(f"\n{title}\n{pd.DataFrame(frame).to_string(float_format=number)}")
+    if options.output:
+        write_table(table, options.output)
+    if options.plot:
+        from matplotlib.figure import Figure
+
+        from bayes_methcomp.plots.style import SIZE
+
+        figure = Figure(figsize=SIZE, layout="constrained")
+        bmc.plot_repeatability(result, prob=options.prob, ax=figure.subplots())
+        with replacing(options.plot) as temporary:
+            figure.savefig(temporary, dpi=300)
+
+
+def demo(options: Namespace) -> None:
+    """Fit a simulated study both ways."""
+    require_probability(options.prob)
+    folder = Path(options.output)
+    folder.mkdir(parents=True, exist_ok=True)
+    study = bmc.simulate(seed=1)
+    print(
+        f"{study}\nSimulated with a differential bias of {study.truth.differential_bias:g} and a proportional bias of {study.truth.proportional_bias:g}.\n"
+    )
+    _progress("Fitting both estimators (the first run compiles the model)")
+    fits = {"EB": bmc.fit_eb(study), "Bayes": bmc.fit_bayes(study, seed=1)}
+    print(bmc.compare(fits, prob=options.prob))
+    _progress("Drawing")
+    result = bmc.report(
+        fits, folder / "report.html", tolerance=bmc.Tolerance(absolute=15, percent=70), prob=options.prob
+    )
+    result.export(folder, ["png"])
+    _progress(f"Wrote {folder / 'report.html'} and its plots")

@@ -1,0 +1,389 @@
+"""Bland and Altman's limits of agreement, for single pairs and for replicates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import chdtri, nctdtrit, ndtri, stdtrit
+
+from bayes_methcomp.arrays import Floats, as_numbers
+from bayes_methcomp.display import Displayed, number, percent
+from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.fit.bands import interval_table
+from bayes_methcomp.model.sampling_distribution import HALF_NORMAL, Wald, robust_least_squares
+from bayes_methcomp.study.requirements import require_study
+from bayes_methcomp.study.study import Readings, Study
+
+MIN_SUBJECTS = 3
+MIN_FOR_REGRESSION = 8
+DESIGNS = {
+    "single": "single pairs",
+    "constant": "replicates of a constant true value",
+    "varying": "replicate pairs with a varying true value",
+}
+
+
+@dataclass(frozen=True)
+class Components:
+    """The mean difference, and the independent chi-square parts that sum to one difference's variance."""
+
+    mean: float
+    mean_variance: float
+    variances: Floats
+    dfs: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BlandAltman(Displayed):
+    """The result of `bland_altman`. Differences are new less reference.
+
+    Attributes
+    ----------
+    study : Study
+        The data.
+    points : pandas.DataFrame
+        ``subject``, ``average`` and ``difference`` of each plotted point, on the chosen scale.
+    design : str
+        ``"single"``, ``"constant"`` or ``"varying"``.
+    scale, interval, coverage
+        As they were used.
+    left_out : int
+        Readings that had no partner.
+    """
+
+    study: Study
+    points: pd.DataFrame
+    design: str
+    scale: str
+    interval: str
+    coverage: float
+    left_out: int
+    components: Components
+
+    def _shown(self, values: Floats) -> Floats:
+        return np.exp(values) if self.scale == "ratio" else values
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return the mean difference, the limits and the SD of the differences.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of each confidence interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            On the ratio scale, every row is a ratio: the geometric mean, the limits and the geometric SD.
+        """
+        require_probability(prob)
+        parts, tail = self.components, (1 + prob) / 2
+        z, sides = ndtri((1 + self.coverage) / 2), np.array([-1, 1])
+        variance, df = parts.variances.sum(), parts.dfs[0]
+        sd, mean_error = np.sqrt(variance), np.sqrt(parts.mean_variance)
+        # MOVER: each part's own chi-square interval gives its variance near each limit (Zou 2013).
+        reach = [
+            np.linalg.norm(parts.variances * (parts.dfs / chdtri(parts.dfs, above) - 1))
+            for above in (1 - tail, tail)
+        ]
+        sd_limits = np.sqrt(variance + sides * reach)
+        multiplier = (
+            ndtri(tail) if self.interval == "approximate" and self.design != "single" else stdtrit(df, tail)
+        )
+        if self.interval == "exact":
+            outward = mean_error * nctdtrit(df, z * np.sqrt(df + 1), np.array([1 - tail, tail]))
+        elif self.interval == "mover":
+            outward = z * sd + sides * np.hypot(ndtri(tail) * mean_error, z * (sd_limits - sd))
+        else:
+            sd_variance = np.sum(parts.variances**2 / parts.dfs) / (2 * variance) if variance else 0
+            outward = z * sd + sides * multiplier * np.sqrt(variance / (df + 1) + z**2 * sd_variance)
+        rows = {
+            "mean_difference": [parts.mean, *(parts.mean + sides * multiplier * mean_error)],
+            "lower_limit": [parts.mean - z * sd, *(parts.mean - outward[::-1])],
+            "upper_limit": [parts.mean + z * sd, *(parts.mean + outward)],
+            "sd_difference": [sd, *sd_limits],
+        }
+        return pd.DataFrame(
+            self._shown(np.array(list(rows.values()))), list(rows), ["estimate", "lower", "upper"]
+        )
+
+    def _lines(self) -> tuple[Wald, Wald, float]:
+        """The differences' line, the line of their SD, and the residual SD."""
+        subject, average, difference = (
+            self.points[name].to_numpy() for name in ("subject", "average", "difference")
+        )
+        cluster = pd.factorize(subject)[0]
+        if cluster.max() + 1 < MIN_FOR_REGRESSION or np.ptp(average) == 0:
+            raise DataError(
+                f"Regression-based limits need {MIN_FOR_REGRESSION} or more subjects at different levels. Use summary()."
+            )
+        terms, difference = (
+            np.column_stack([np.ones(average.size), average]),
+            np.log(difference) if self.scale == "ratio" else difference,
+        )
+        line = robust_least_squares(terms, difference, cluster)
+        residual = difference - terms @ line.estimate
+        # Points that are means scatter less than single readings do.
+        single = (
+            np.sqrt(self.components.variances.sum() / self.components.variances[0])
+            if self.design == "constant"
+            else 1.0
+        )
+        spread = robust_least_squares(terms, single * HALF_NORMAL * np.abs(residual), cluster)
+        return line, spread, float(np.sqrt(residual @ residual / (residual.size - 2)))
+
+    def regression(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return the lines of the differences and of their SD on the average.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of each confidence interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows ``intercept``, ``slope``, ``sd_intercept``, ``sd_slope`` and ``residual_sd``; for
+            ratios, of their logarithm. Where both methods have replicates, ``slope_from_precision``
+            is the slope that unequal precision alone would give.
+        """
+        require_probability(prob)
+        line, spread, residual_sd = self._lines()
+        rows = [*line.intervals(prob), *spread.intervals(prob), [residual_sd, np.nan, np.nan]]
+        table = pd.DataFrame(
+            rows,
+            ["intercept", "slope", "sd_intercept", "sd_slope", "residual_sd"],
+            ["estimate", "lower", "upper"],
+        )
+        if np.isfinite(expected := self.slope_from_precision):
+            table.loc["slope_from_precision"] = [expected, np.nan, np.nan]
+        return table
+
+    @property
+    def slope_from_precision(self) -> float:
+        """Taffé's equation 11 without proportional bias, from the replicates; NaN without them."""
+        if self.scale != "difference" or np.ptp(self.points["average"]) == 0:
+            return np.nan
+        if self.design == "constant":
+            reference, new = (
+                m.within_variance * np.mean(1 / m.count[self.study.seen_by_both])
+                for m in self.study.methods.values()
+            )
+        else:  # A true value that varies adds the same to both, and cancels.
+            reference, new = (method.within_variance for method in self.study.pairs)
+        return float((new - reference) / (2 * self.points["average"].var()))
+
+    def limits(
+        self,
+        at: ArrayLike | None = None,
+        *,
+        uniform_sd: bool = False,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return regression-based limits, for differences that change with the level.
+
+        Parameters
+        ----------
+        at : array_like, optional
+            Averages of the two methods. By default, 51 across their range.
+        uniform_sd : bool
+            Let only the mean difference change.
+        prob, simultaneous
+            Of the confidence bands.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by ``"mean_difference"``, ``"lower_limit"`` or ``"upper_limit"``, then by average.
+        """
+        line, spread, residual_sd = self._lines()
+        average = self.points["average"]
+        levels = np.linspace(average.min(), average.max(), 51) if at is None else as_numbers(at, "at")
+        terms, rng = np.array([np.ones(levels.size), levels]), np.random.default_rng(0)
+        mean, sd = (np.vstack([wald.estimate, wald.draw(4000, rng)]) @ terms for wald in (line, spread))
+        if uniform_sd:
+            within = self.components.variances[1:].sum() if self.design == "constant" else 0
+            df = self.components.dfs[0] - 1
+            sd = np.sqrt(within + residual_sd**2 * np.r_[1, df / rng.chisquare(df, 4000)])[:, None]
+        reach, index = ndtri((1 + self.coverage) / 2) * np.maximum(sd, 0), pd.Index(levels, name="average")
+        curves = {"mean_difference": mean, "lower_limit": mean - reach, "upper_limit": mean + reach}
+        tables = {
+            name: interval_table(
+                self._shown(curve[1:]), index, prob, estimate=self._shown(curve[0]), simultaneous=simultaneous
+            )
+            for name, curve in curves.items()
+        }
+        return pd.concat(tables, names=["line"])
+
+    @property
+    def quantity(self) -> str:
+        """What the differences are, in words."""
+        reference, new = self.study.reference, self.study.new
+        difference = f"{new.name} − {reference.name}"
+        return {
+            "difference": reference.labelled(difference),
+            "percent": f"{difference} (% of their average)",
+            "ratio": f"{new.name} / {reference.name}",
+            "log": f"ln({new.name} / {reference.name})",
+        }[self.scale]
+
+    def notes(self) -> list[str]:
+        """Return what was left out, and whether the plot's trend may mislead."""
+        notes = [f"Left out, readings without a partner: {self.left_out:,}."] if self.left_out else []
+        if (
+            np.isfinite(expected := self.slope_from_precision)
+            and self.components.dfs[0] + 1 >= MIN_FOR_REGRESSION
+        ):
+            notes.append(
+                f"The differences have a slope of {number(self._lines()[0].estimate[1], 2)} on the average. Unequal replicate "
+                f"precision alone would give {number(expected, 2)}, and a subject effect adds to that, so judge proportional bias from a fit."
+            )
+        return notes
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        title = (
+            f"{percent(self.coverage)} limits of agreement for {self.quantity}, from {DESIGNS[self.design]}"
+        )
+        return [title, self.summary(), f"95% confidence intervals ({self.interval}).", *self.notes()]
+
+
+def bland_altman(
+    study: Study,
+    *,
+    scale: str = "difference",
+    true_value: str = "auto",
+    interval: str = "auto",
+    coverage: float = 0.95,
+) -> BlandAltman:
+    """Compute Bland and Altman's limits of agreement. No replicates are needed.
+
+    Parameters
+    ----------
+    study : Study
+        The data.
+    scale : {"difference", "ratio", "log", "percent"}
+        New less reference; their ratio, analysed by its logarithm; that logarithm; or the
+        difference as a percentage of their average.
+    true_value : {"auto", "constant", "varying"}
+        Whether a subject's true value is the same for all its replicates, or only for each pair.
+        "auto" is "varying" for a study with occasions or times.
+    interval : {"auto", "exact", "mover", "approximate"}
+        Intervals for the limits. "auto" is exact for single pairs and MOVER for replicates;
+        "approximate" is Bland and Altman's.
+    coverage : float
+        The share of differences between the limits.
+
+    Returns
+    -------
+    BlandAltman
+
+    Examples
+    --------
+    >>> import bayes_methcomp as bmc
+    >>> bmc.bland_altman(bmc.simulate(seed=1)).summary().index.tolist()
+    ['mean_difference', 'lower_limit', 'upper_limit', 'sd_difference']
+    """
+    require_study(study)
+    require_choice("scale", scale, ("difference", "ratio", "log", "percent"))
+    require_choice("true_value", true_value, ("auto", "constant", "varying"))
+    require_choice("interval", interval, ("auto", "exact", "mover", "approximate"))
+    require_probability(coverage, "coverage")
+    if study.reference.units != study.new.units and scale in ("difference", "percent"):
+        raise DataError(
+            "The methods have different units, so their readings cannot be subtracted. Use scale='ratio'."
+        )
+    design = true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
+    if design == "constant":
+        raw = [method.select(study.seen_by_both[method.subject]) for method in study.methods.values()]
+    else:
+        raw = list(_simultaneous(study))
+    if (n_subjects := int((raw[0].count > 0).sum())) < MIN_SUBJECTS:
+        raise DataError(
+            f"Too few subjects: {n_subjects} have readings of both methods that can be paired, and limits need {MIN_SUBJECTS}."
+        )
+    if max(method.count.max() for method in raw) == 1:
+        design = "single"
+        raw = [method.select(np.argsort(method.subject)) for method in raw]
+    if interval == "auto":
+        interval = "exact" if design == "single" else "mover"
+    if interval == "exact" and design != "single":
+        raise DataError("Exact intervals exist only for single pairs. With replicates use interval='mover'.")
+
+    seen = raw[0].count > 0
+    subject = np.flatnonzero(seen) if design == "constant" else raw[0].subject
+    average = (
+        (raw[0].mean + raw[1].mean)[seen] / 2 if design == "constant" else (raw[0].value + raw[1].value) / 2
+    )
+    reference, new = (_rescaled(study, method, scale, subject, average, design) for method in raw)
+    if design == "constant":
+        difference = (new.mean - reference.mean)[seen]
+        components = _of_means(difference, reference, new)
+    else:
+        difference = new.value - reference.value
+        components = _of_pairs(replace(new, value=difference))
+    points = pd.DataFrame(
+        {
+            "subject": study.subjects[subject],
+            "average": average,
+            "difference": np.exp(difference) if scale == "ratio" else difference,
+        }
+    )
+    left_out = study.reference.value.size + study.new.value.size - reference.value.size - new.value.size
+    return BlandAltman(study, points, design, scale, interval, coverage, left_out, components)
+
+
+def _simultaneous(study: Study) -> tuple[Readings, Readings]:
+    if study.reference.time is not None and study.new.time is not None:
+        codes = np.unique(np.r_[study.reference.time, study.new.time], return_inverse=True)[1]
+        parts = zip(study.methods.values(), np.split(codes, [study.reference.value.size]), strict=True)
+        reference, new = (replace(method, replicate=code) for method, code in parts)
+        return replace(study, reference=reference, new=new).pairs
+    if not study.paired:
+        raise DataError(
+            "A varying true value needs to know which readings are pairs. Read the study with occasion=."
+        )
+    return study.pairs
+
+
+def _rescaled(
+    study: Study, method: Readings, scale: str, subject: np.ndarray, average: Floats, design: str
+) -> Readings:
+    if scale == "difference":
+        return method
+    basis = method.value
+    if scale == "percent":
+        basis = average[np.searchsorted(subject, method.subject)] if design == "constant" else average
+    if (bad := np.flatnonzero(basis <= 0)).size:
+        raise DataError(
+            f"scale={scale!r} needs positive {'averages' if scale == 'percent' else 'readings, for their logarithm'}, but subject "
+            f"{str(study.subjects[method.subject[bad[0]]])!r} has {basis[bad[0]]:g}. Use scale='difference'."
+        )
+    return replace(method, value=100 * method.value / basis if scale == "percent" else np.log(method.value))
+
+
+def _of_means(difference: Floats, *methods: Readings) -> Components:
+    """Bland and Altman (1999), section 5.2: add back what averaging the replicates took away."""
+    variances, dfs = [difference.var(ddof=1)], [difference.size - 1]
+    for method in methods:
+        count = method.count[method.count > 0]
+        if count.max() > 1:
+            variances.append((1 - np.mean(1 / count)) * method.within_variance)
+            dfs.append(count.sum() - count.size)
+    return Components(difference.mean(), variances[0] / difference.size, np.array(variances), np.array(dfs))
+
+
+def _of_pairs(differences: Readings) -> Components:
+    """Bland and Altman (2007): a one-way analysis of variance of the pairs' differences."""
+    seen = differences.count > 0
+    count, mean, total = differences.count[seen], differences.value.mean(), differences.value.size
+    between = np.sum(count * (differences.mean[seen] - mean) ** 2) / (count.size - 1)
+    if total == count.size:
+        return Components(mean, between / total, np.array([between]), np.array([total - 1]))
+    within, typical_count = differences.within_variance, (total - count @ count / total) / (count.size - 1)
+    mean_variance = (
+        max(between - within, 0) / typical_count * (count @ count) / total + min(within, between)
+    ) / total
+    variances = np.array([between, (typical_count - 1) * within]) / typical_count
+    return Components(mean, mean_variance, variances, np.array([count.size - 1, total - count.size]))

@@ -1,0 +1,468 @@
+"""Repeatability limits: the smallest change that measurement error does not explain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import fdtrc, ndtri
+
+from bayes_methcomp.arrays import Floats, as_numbers, divide
+from bayes_methcomp.display import Displayed, number, percent
+from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.fit.bands import interval_table
+from bayes_methcomp.model.sampling_distribution import (
+    HALF_NORMAL,
+    least_squares,
+    robust_least_squares,
+    solve_scaled,
+)
+from bayes_methcomp.model.shapes import fractional_terms
+
+FORMS = ("sqrt", "proportional", "constant", "linear", "fractional")
+MAX_LEVELS = 2_000
+# Coefficient, its interval, and the zero-baseline threshold with its interval.
+SEVRUKOV = {
+    "agatston": ((4.930, 4.77, 5.08), (11.6, 9.1, 14.7)),
+    "volume": ((3.445, 3.33, 3.56), (9.5, 8.4, 14.0)),
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """The terms in which the mean absolute difference is linear."""
+
+    name: str
+    powers: tuple[float, ...] = ()
+    smallest: float = 0.0
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each term's coefficient."""
+        if self.name == "fractional":
+            repeated = self.powers[0] == self.powers[1]
+            first, second = (f"level^{power:g}" if power else "ln(level)" for power in self.powers)
+            return ["intercept", first, f"{second} * ln(level)" if repeated else second]
+        return {"constant": ["intercept"], "linear": ["intercept", "slope"]}.get(self.name, ["slope"])
+
+    def terms(self, level: Floats) -> Floats:
+        """A row of regressors for each level."""
+        one = np.ones_like(level)
+        if self.name == "fractional":
+            return np.column_stack([one, *fractional_terms(np.maximum(level, self.smallest), self.powers)])
+        columns = {
+            "sqrt": [np.sqrt(np.maximum(level, 0))],
+            "proportional": [level],
+            "constant": [one],
+            "linear": [one, level],
+        }
+        return np.column_stack(columns[self.name])
+
+    def require_domain(self, values: Floats, what: str) -> None:
+        """Refuse negative values where the form takes a root, a logarithm or a ratio."""
+        if self.name not in ("constant", "linear") and (negative := np.flatnonzero(values < 0)).size:
+            raise DataError(
+                f"form={self.name!r} cannot take negative values, but {what} has {values[negative[0]]:g} at position "
+                f"{negative[0]}. Use form='linear' or 'constant'."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Repeatability(Displayed):
+    """The result of `fit_repeatability`, or limits built from a published coefficient.
+
+    Attributes
+    ----------
+    form : Form
+        ``form.name`` says how the error grows with the level.
+    pairs : pandas.DataFrame or None
+        ``first``, ``second``, ``average`` and ``difference`` of each pair.
+    forms : pandas.DataFrame or None
+        How well each form fits: its ``residual_variance`` and its ``aic``.
+    zero_threshold : pandas.DataFrame or None
+        The follow-up value that a zero baseline must exceed, with its binomial interval.
+    as_published : bool
+        Whether limits take the baseline for the true value, as the paper does.
+    non_negative : bool
+        Whether lower limits stop at zero.
+    coverage : float
+        The share of unchanged subjects that the limits hold.
+    left_out : dict
+        Counts of what was left out, by reason.
+    """
+
+    form: Form
+    estimate: Floats
+    draws: Floats
+    coverage: float = 0.95
+    as_published: bool = False
+    non_negative: bool = True
+    units: str = ""
+    interval_kind: str = "confidence"
+    allowance: float = 1.0
+    pairs: pd.DataFrame | None = None
+    forms: pd.DataFrame | None = None
+    zero_threshold: pd.DataFrame | None = None
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def from_coefficient(
+        cls,
+        coefficient: float,
+        *,
+        form: str = "sqrt",
+        interval: tuple[float, float] | None = None,
+        zero_threshold: float | tuple[float, float, float] | None = None,
+        as_published: bool = False,
+        non_negative: bool = True,
+        units: str = "",
+    ) -> Repeatability:
+        """Build 95% limits from a published repeatability coefficient.
+
+        Parameters
+        ----------
+        coefficient : float
+            The multiple of the level's square root, of the level, or of one.
+        form : {"sqrt", "proportional", "constant"}
+            Which of those.
+        interval : (float, float), optional
+            The coefficient's 95% interval. Without it, intervals are NaN.
+        zero_threshold : float or (float, float, float), optional
+            The threshold for a zero baseline, alone or followed by its interval.
+        as_published, non_negative, units
+            As in `fit_repeatability`.
+
+        Returns
+        -------
+        Repeatability
+        """
+        require_choice("form", form, FORMS[:3])
+        lower, upper = interval or (np.nan, np.nan)
+        if not 0 < coefficient < np.inf or (interval and not 0 < lower <= coefficient <= upper):
+            raise DataError(
+                f"The coefficient must be positive and inside its interval; got {coefficient!r} and {interval!r}."
+            )
+        scores = ndtri((np.arange(4000) + 0.5) / 4000) / ndtri(0.975)
+        draws = coefficient + scores * np.where(scores < 0, coefficient - lower, upper - coefficient)
+        factor, threshold = ndtri(0.975) * HALF_NORMAL, None
+        if zero_threshold is not None:
+            threshold = threshold_table(
+                *np.r_[as_numbers(zero_threshold, "zero_threshold"), np.nan, np.nan][:3]
+            )
+        return cls(
+            Form(form),
+            np.array([coefficient / factor]),
+            draws[:, None] / factor,
+            0.95,
+            as_published,
+            non_negative,
+            units,
+            zero_threshold=threshold,
+        )
+
+    @classmethod
+    def sevrukov_2005(cls, score: str = "agatston", *, as_published: bool = True) -> Repeatability:
+        """Return the paper's limits for coronary calcium, which hold for its scanner and protocol.
+
+        Parameters
+        ----------
+        score : {"agatston", "volume"}
+            Which of its two equations.
+        as_published : bool
+            Whether to take the baseline for the true value, as its worked cases do.
+
+        Returns
+        -------
+        Repeatability
+
+        Examples
+        --------
+        >>> import bayes_methcomp as bmc
+        >>> bmc.Repeatability.sevrukov_2005().assess([10, 100], [30, 120])["verdict"].tolist()
+        ['increase', 'within error']
+        """
+        require_choice("score", score, SEVRUKOV)
+        (coefficient, lower, upper), threshold = SEVRUKOV[score]
+        units = "Agatston units" if score == "agatston" else "mm³"
+        return cls.from_coefficient(
+            coefficient,
+            interval=(lower, upper),
+            zero_threshold=threshold,
+            as_published=as_published,
+            units=units,
+        )
+
+    @property
+    def _factor(self) -> float:
+        return float(ndtri((1 + self.coverage) / 2) * HALF_NORMAL)
+
+    def _allowed(self, level: Floats) -> Floats:
+        return self.allowance * self._factor * np.maximum(self.form.terms(level) @ self.estimate, 0)
+
+    def _levels(self, at: ArrayLike | None) -> Floats:
+        if at is None:
+            if self.pairs is None:
+                raise DataError("Limits built from a coefficient have no observed range. Give at=.")
+            return np.linspace(self.pairs["average"].min(), self.pairs["average"].max(), 51)
+        levels = as_numbers(at, "at")
+        if levels.size > MAX_LEVELS:
+            raise DataError(
+                f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use assess for many subjects."
+            )
+        self.form.require_domain(levels, "at")
+        return levels
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return the regression of the absolute difference on the mean, and the coefficient's equation.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per term of the regression, then that term in the repeatability coefficient.
+        """
+        labels = self.form.labels
+        scaled = ["coefficient"] if len(labels) == 1 else [f"coefficient {label}" for label in labels]
+        draws, estimate = (
+            np.hstack([values, self._factor * values]) for values in (self.draws, self.estimate)
+        )
+        return interval_table(draws, labels + scaled, prob, estimate=estimate)
+
+    def coefficient(
+        self, at: ArrayLike | None = None, *, prob: float = 0.95, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """Return the repeatability coefficient: 1.96 SDs of a difference between two readings.
+
+        Parameters
+        ----------
+        at : array_like, optional
+            Levels. By default, 51 across the observed range.
+        prob, simultaneous
+            Of the band.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        levels = self._levels(at)
+        draws, estimate = (
+            self._factor * np.maximum(values @ self.form.terms(levels).T, 0)
+            for values in (self.draws, self.estimate)
+        )
+        return interval_table(
+            draws, pd.Index(levels, name="level"), prob, estimate=estimate, simultaneous=simultaneous
+        )
+
+    def _limits(self, baseline: Floats) -> tuple[Floats, Floats]:
+        def limit(side: int) -> Floats:
+            """Solve ``change = coefficient(mean of the pair)`` by bisection."""
+            if self.as_published:
+                return baseline + side * self._allowed(baseline)
+
+            def inside(change: Floats) -> np.ndarray:
+                return change <= self._allowed(baseline + side * change / 2)
+
+            low, high = (
+                np.zeros(baseline.size),
+                np.maximum(self._allowed(baseline), 1e-9 * np.abs(self.estimate).max()),
+            )
+            for _ in range(60):
+                if not (short := inside(high)).any():
+                    break
+                low, high = np.where(short, high, low), np.where(short, 2 * high, high)
+            for _ in range(45):
+                middle = (low + high) / 2
+                low, high = np.where(within := inside(middle), middle, low), np.where(within, high, middle)
+            return baseline + side * np.where(short, np.inf, low)
+
+        lower, upper = limit(-1), limit(1)
+        if self.zero_threshold is not None:
+            upper = np.where(baseline == 0, self.zero_threshold["estimate"].iloc[0], upper)
+        return (np.maximum(lower, 0) if self.non_negative else lower), upper
+
+    def table(self, at: ArrayLike | None = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the look-up table: for each baseline, the coefficient and the limits for a follow-up.
+
+        Parameters
+        ----------
+        at : array_like, optional
+            Baselines. By default, round numbers across the observed range.
+        prob : float
+            Probability of the coefficient's interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The coefficient with its interval, then ``lower_limit`` and ``upper_limit``.
+        """
+        if at is None:
+            observed = self._levels(None) if self.pairs is None else self.pairs["average"].unique()
+            digits = 2 + int(np.log10(max(np.abs(observed).max() / np.ptp(observed), 1)))
+            at = np.unique(
+                [float(f"{level:.{digits}g}") for level in np.quantile(observed, np.linspace(0, 1, 11))]
+            )
+        table = self.coefficient(at, prob=prob).rename_axis("baseline")
+        table["lower_limit"], table["upper_limit"] = self._limits(table.index.to_numpy())
+        return table
+
+    def assess(self, baseline: ArrayLike, follow_up: ArrayLike) -> pd.DataFrame:
+        """Say whether each subject has changed by more than measurement error.
+
+        Parameters
+        ----------
+        baseline, follow_up : array_like
+            One reading of each per subject.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The readings, the ``change``, the limits, and a ``verdict`` of ``"increase"``,
+            ``"decrease"`` or ``"within error"``.
+        """
+        before, after = as_numbers(baseline, "baseline"), as_numbers(follow_up, "follow_up")
+        require_equal_lengths(before, after, "baseline and follow_up")
+        for name, values in (("baseline", before), ("follow_up", after)):
+            self.form.require_domain(values, name)
+            if self.non_negative and values.min() < 0:
+                raise DataError(
+                    f"{name} has {values.min():g}, but these limits are for a quantity that cannot be negative. Fit with non_negative=False."
+                )
+        lower, upper = self._limits(before)
+        if (unbounded := (upper == 0) & (after > 0)).any():
+            raise DataError(
+                f"Position {np.flatnonzero(unbounded)[0]} has a zero baseline, where this form allows no error at all and "
+                "there is no zero threshold. Give zero_threshold=, or use another form."
+            )
+        verdict = np.where(after > upper, "increase", np.where(after < lower, "decrease", "within error"))
+        columns = {
+            "baseline": before,
+            "follow_up": after,
+            "change": after - before,
+            "lower_limit": lower,
+            "upper_limit": upper,
+        }
+        return pd.DataFrame(columns | {"verdict": verdict})
+
+    def _require_pairs(self) -> pd.DataFrame:
+        if self.pairs is None:
+            raise DataError("Limits built from a coefficient have no pairs. Use fit_repeatability.")
+        return self.pairs
+
+    def share_inside(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return the share of pairs whose difference is within the coefficient at their mean.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of the exact binomial interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For ``all`` pairs and for those ``without_zeros``, with the number of ``pairs``.
+        """
+        from scipy.stats import binomtest
+
+        require_probability(prob)
+        pairs = self._require_pairs()
+        inside = pairs["difference"].abs() <= self._allowed(pairs["average"].to_numpy()) / self.allowance
+        rows = {}
+        for name, kept in (
+            ("all", inside),
+            ("without_zeros", inside[(pairs["first"] != 0) & (pairs["second"] != 0)]),
+        ):
+            if kept.size:
+                rows[name] = [
+                    kept.mean(),
+                    *binomtest(int(kept.sum()), kept.size).proportion_ci(prob),
+                    kept.size,
+                ]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "lower", "upper", "pairs"])
+
+    def group_test(self, groups: ArrayLike) -> pd.Series:
+        """Test whether repeatability differs between groups, such as the sexes.
+
+        Parameters
+        ----------
+        groups : array_like
+            A label for each pair as it was given, or for each subject of the study.
+
+        Returns
+        -------
+        pandas.Series
+            The F ``statistic``, ``df_groups``, ``df_residual`` and ``p_value``.
+        """
+        pairs, labels = self._require_pairs(), np.atleast_1d(np.asarray(groups, dtype=object))
+        if labels.shape != (pairs.attrs["given"],):
+            raise DataError(
+                f"There are {labels.size} group labels for {pairs.attrs['given']} pairs. Give one for each."
+            )
+        codes = pd.factorize(labels[pairs.index])[0]
+        terms, spread = self.form.terms(pairs["average"].to_numpy()), pairs["difference"].abs().to_numpy()
+        fitted = terms @ self.estimate
+        used = (
+            np.full(codes.size, True)
+            if self.as_published
+            else (fitted > 0) & ((pairs["first"] != 0) | (pairs["second"] != 0)).to_numpy()
+        )
+        sizes = np.bincount(codes[used] + 1)
+        if (codes < 0).any() or sizes.size < 3 or sizes[1:].min() < 3:
+            raise DataError(
+                "group_test needs a label for every pair, and two or more groups with three or more non-zero pairs each."
+            )
+        dummies = (codes[used, None] == np.arange(1, sizes.size - 1)).astype(float)
+        if self.as_published:
+            wald = least_squares(np.hstack([terms, dummies]), spread)
+        else:  # Each group's differences as a multiple of what the common curve expects.
+            wald = robust_least_squares(
+                np.column_stack([np.ones(len(dummies)), dummies]), divide(spread, fitted)[used]
+            )
+        tested = slice(-dummies.shape[1], None)
+        statistic = (
+            wald.estimate[tested]
+            @ solve_scaled(wald.covariance[tested, tested], wald.estimate[tested])
+            / dummies.shape[1]
+        )
+        p_value = fdtrc(dummies.shape[1], wald.df, statistic)
+        return pd.Series(
+            {
+                "statistic": statistic,
+                "df_groups": dummies.shape[1],
+                "df_residual": wald.df,
+                "p_value": p_value,
+            }
+        )
+
+    def notes(self) -> list[str]:
+        """Return how the limits are applied, the zero threshold, and what was left out."""
+        level = "the baseline" if self.as_published else "the mean of baseline and follow-up"
+        notes = [f"A change is judged against the coefficient at {level}."]
+        if self.zero_threshold is not None:
+            notes.append(
+                f"From a baseline of zero, a follow-up above {number(self.zero_threshold['estimate'].iloc[0], 3)} is an increase."
+            )
+        return notes + [f"Left out, {reason}: {count:,}." for reason, count in self.left_out.items()]
+
+    def _parts(self, prob: float = 0.95) -> list[str | pd.DataFrame]:
+        source = "a published coefficient" if self.pairs is None else f"{len(self.pairs):,} pairs"
+        title = f"{percent(self.coverage)} repeatability from {source}, form {self.form.name!r}, with {percent(prob)} {self.interval_kind} intervals"
+        return [title, self.summary(prob), *self.notes()]
+
+
+def threshold_table(estimate: float, lower: float, upper: float) -> pd.DataFrame:
+    """The zero-baseline threshold in the package's table shape."""
+    return pd.DataFrame({"estimate": estimate, "lower": lower, "upper": upper}, index=["zero_threshold"])
+
+
+def require_equal_lengths(first: Floats, second: Floats, names: str) -> None:
+    """Refuse two series that cannot be pairs."""
+    if first.size != second.size:
+        raise DataError(
+            f"{names} have unequal lengths, {first.size} and {second.size}. Give one of each per subject."
+        )

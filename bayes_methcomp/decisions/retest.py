@@ -1,0 +1,275 @@
+"""`fit_repeatability`: Sevrukov, Bland and Kondos's (2005) half-normal regression of test-retest pairs."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import ndtri, stdtrit
+
+from bayes_methcomp.arrays import Floats, as_numbers, divide
+from bayes_methcomp.decisions.repeatability import (
+    FORMS,
+    Form,
+    Repeatability,
+    require_equal_lengths,
+    threshold_table,
+)
+from bayes_methcomp.errors import DataError, listing, require_choice, require_probability
+from bayes_methcomp.model.sampling_distribution import (
+    HALF_NORMAL,
+    Wald,
+    least_squares,
+    robust_least_squares,
+    solve_scaled,
+)
+from bayes_methcomp.model.shapes import SECOND_DEGREE
+from bayes_methcomp.study.study import Study
+
+MIN_PAIRS = 8
+N_DRAWS = 4000
+# Squared coefficient of variation of a half-normal variable.
+HALF_NORMAL_CV2 = np.pi / 2 - 1
+
+
+def fit_repeatability(
+    first: ArrayLike | Study,
+    second: ArrayLike | str = "reference",
+    *,
+    form: str = "auto",
+    as_published: bool = False,
+    bayesian: bool = False,
+    non_negative: bool | None = None,
+    coverage: float = 0.95,
+    units: str = "",
+    seed: int = 0,
+) -> Repeatability:
+    """Estimate how far two readings of an unchanged subject may differ, at each level.
+
+    Parameters
+    ----------
+    first, second : array_like, or Study and str
+        Test and retest readings; or a study and one of its methods, whose first two readings of
+        each subject are then the pairs.
+    form : {"auto", "sqrt", "proportional", "constant", "linear", "fractional"}
+        How the mean absolute difference grows with the level. "auto" takes the best of the first
+        four by AIC, or "sqrt" with `as_published`.
+    as_published : bool
+        Follow the paper: ordinary least squares on all pairs, and the baseline as the true value.
+        By default the interval allows for unequal variance, pairs of two zeros carry no weight,
+        and a change is judged at the mean of baseline and follow-up.
+    bayesian : bool
+        Give the exact posterior of normal differences, flat in the log SDs at the range's ends.
+    non_negative : bool, optional
+        Whether the quantity cannot be negative. By default, whether no reading is.
+    coverage : float
+        The share of unchanged subjects that the limits hold.
+    units : str
+        For plots.
+    seed : int
+        Seed of the draws behind the intervals.
+
+    Returns
+    -------
+    Repeatability
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_methcomp as bmc
+    >>> rng = np.random.default_rng(1)
+    >>> level = rng.uniform(50, 1000, 500)
+    >>> first, second = rng.normal(level, level**0.5, (2, 500))
+    >>> bmc.fit_repeatability(first, second).form.name
+    'sqrt'
+    """
+    require_choice("form", form, ("auto", *FORMS))
+    require_probability(coverage, "coverage")
+    if bayesian and (as_published or form == "fractional"):
+        raise DataError("bayesian=True cannot be combined with as_published=True or form='fractional'.")
+    left_out: dict[str, int] = {}
+    if isinstance(first, Study):
+        before, after, units = _from_study(first, second, left_out, units)
+    else:
+        before, after = (
+            as_numbers(first, "first", allow_missing=True),
+            as_numbers(second, "second", allow_missing=True),
+        )
+    require_equal_lengths(before, after, "first and second")
+    pairs = pd.DataFrame(
+        {"first": before, "second": after, "average": (before + after) / 2, "difference": after - before}
+    ).dropna()
+    pairs.attrs["given"] = before.size
+    left_out["pairs with a missing reading"] = before.size - len(pairs)
+    has_negative = bool((pairs[["first", "second"]] < 0).to_numpy().any())
+    if non_negative and has_negative:
+        raise DataError("non_negative=True, but some readings are negative. Leave it out.")
+    non_negative = not has_negative if non_negative is None else non_negative
+    if form == "auto" and as_published:
+        form = "sqrt"
+    if form != "auto":
+        for name, values in (("first", before), ("second", after)):
+            Form(form).require_domain(values, name)
+
+    informative = ((pairs["first"] != 0) | (pairs["second"] != 0)).to_numpy() | has_negative
+    if informative.sum() < MIN_PAIRS or pairs["average"][informative].nunique() < 4:
+        raise DataError(
+            f"Too few pairs: {informative.sum()} have a reading other than zero, and a fit needs {MIN_PAIRS} at four or more levels."
+        )
+    if not pairs["difference"].any():
+        raise DataError(
+            "The two readings are identical in every pair, so they show no error. Check that one was not copied."
+        )
+    used = pairs if as_published else pairs[informative]
+    left_out["pairs of two zeros, from the regression only"] = len(pairs) - len(used)
+    level, spread = used["average"].to_numpy(), used["difference"].abs().to_numpy()
+    candidates = _candidates(level, spread, has_negative)
+    fits = {name: _regress(candidate, level, spread, as_published) for name, candidate in candidates.items()}
+    forms = pd.DataFrame(
+        {name: _merit(candidates[name], wald, level, spread) for name, wald in fits.items()}
+    ).T
+    chosen = candidates[
+        str(forms["aic"].drop("fractional", errors="ignore").idxmin()) if form == "auto" else form
+    ]
+
+    rng, wald = np.random.default_rng(seed), fits[chosen.name]
+    estimate, draws = wald.estimate, wald.draw(N_DRAWS, rng)
+    if bayesian:
+        draws = _posterior(chosen, level, spread, rng)
+        estimate = np.median(draws, axis=0)
+    elif estimate.size == 1 and not as_published:
+        draws = estimate * np.exp(draws / estimate - 1)
+    # An estimated SD needs a t multiplier to hold its false-change rate.
+    terms, tail = chosen.terms(np.quantile(level, np.linspace(0.1, 0.9, 9))), (1 + coverage) / 2
+    relative_variance = np.median(divide(np.var(draws @ terms.T, axis=0), (terms @ estimate) ** 2))
+    allowance = (
+        1.0 if as_published else float(stdtrit(max(1 / (2 * relative_variance), 3), tail) / ndtri(tail))
+    )
+    return Repeatability(
+        form=chosen,
+        estimate=estimate,
+        draws=draws,
+        coverage=coverage,
+        as_published=as_published,
+        non_negative=non_negative,
+        units=units,
+        interval_kind="credible" if bayesian else "confidence",
+        allowance=allowance,
+        pairs=pairs,
+        forms=forms,
+        zero_threshold=_zero_threshold(pairs, coverage) if non_negative else None,
+        left_out={reason: count for reason, count in left_out.items() if count},
+    )
+
+
+def _from_study(
+    study: Study, name: object, left_out: dict[str, int], units: str
+) -> tuple[Floats, Floats, str]:
+    methods = {method.name: method for method in study.methods.values()} | study.methods
+    if not isinstance(name, str) or name not in methods:
+        raise DataError(f"The study has no method {name!r}. Choose from {listing(methods)}.")
+    if study.design == "time":
+        raise DataError(
+            "Readings at different times are not test-retest pairs: their differences include real change."
+        )
+    method = methods[name]
+    method = method.select(np.lexsort((method.replicate, method.subject)))
+    if (replicated := method.count > 1).sum() < MIN_PAIRS:
+        raise DataError(
+            f"{method.name} has replicates for {replicated.sum()} subjects, and repeatability needs {MIN_PAIRS}."
+        )
+    readings = np.full((2, study.n_subjects), np.nan)
+    readings[:, replicated] = method.value[
+        (np.cumsum(method.count) - method.count)[replicated] + np.array([[0], [1]])
+    ]
+    left_out["readings after a subject's first two"] = int(np.maximum(method.count - 2, 0).sum())
+    return readings[0], readings[1], units or method.units
+
+
+def _candidates(level: Floats, spread: Floats, has_negative: bool) -> dict[str, Form]:
+    if has_negative:
+        return {name: Form(name) for name in ("constant", "linear")}
+
+    def squares(form: Form) -> float:
+        terms = form.terms(level)
+        return float(np.sum((spread - terms @ least_squares(terms, spread).estimate) ** 2))
+
+    # Zero has no logarithm or negative power, so it counts as half the smallest level.
+    smallest = float(level[level > 0].min() / 2)
+    best = min((Form("fractional", powers, smallest) for powers in SECOND_DEGREE), key=squares)
+    return {name: Form(name) for name in FORMS[:4]} | {"fractional": best}
+
+
+def _regress(form: Form, level: Floats, spread: Floats, as_published: bool) -> Wald:
+    terms = form.terms(level)
+    if as_published:
+        return least_squares(terms, spread)
+    weight = np.ones(level.size)
+    if form.name != "sqrt":
+        # Unweighted, a few high pairs would set the whole curve, and could push its low end below zero.
+        fitted = np.full(level.size, spread.mean())
+        floor = max(spread[spread > 0].min() / 2, spread.mean() / 100) if terms.shape[1] > 1 else 0
+        for _ in range(25):
+            update = terms @ least_squares(terms / fitted[:, None], spread / fitted).estimate
+            fitted = np.maximum(update, np.maximum(floor, fitted / 2 if terms.shape[1] > 1 else 0))
+        weight = 1 / fitted
+    terms, spread = terms * weight[:, None], spread * weight
+    robust = robust_least_squares(terms, spread)
+    # The jackknife runs short when few pairs carry the fit; normal errors then set the least it can be.
+    reach = solve_scaled(terms.T @ terms, terms.T)
+    normal = HALF_NORMAL_CV2 * (reach * (terms @ robust.estimate) ** 2) @ reach.T
+    larger = normal if np.prod(np.diag(normal) / np.diag(robust.covariance)) > 1 else robust.covariance
+    return Wald(robust.estimate, larger, level.size - terms.shape[1])
+
+
+def _merit(form: Form, wald: Wald, level: Floats, spread: Floats) -> dict[str, float]:
+    """The paper's residual variance, and the AIC of normal differences at the best overall scale."""
+    fitted, n_terms = form.terms(level) @ wald.estimate, wald.estimate.size
+    counted = (level != 0) | (spread != 0)
+    sd = np.maximum(fitted[counted], 1e-6 * spread.mean())
+    sd = sd * np.sqrt(np.mean((spread[counted] / sd) ** 2))
+    n_parameters = n_terms + len(form.powers)
+    return {
+        "residual_variance": np.sum((spread - fitted) ** 2) / (level.size - n_terms),
+        "aic": np.sum(np.log(2 * np.pi * sd**2) + 1) + 2 * n_parameters,
+    }
+
+
+def _posterior(form: Form, level: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
+    """The scale is conjugate, and a line's one remaining parameter is integrated on a grid."""
+    terms, size = form.terms(level), level.size
+    shapes = np.ones((1, 1))
+    if form.name == "linear":
+        ends = form.terms(np.array([level.min(), level.max()]))
+        bounds = np.array([-8.0, 8.0])
+        for _ in range(3):
+            log_ratio = np.linspace(*bounds, 201)
+            shapes = np.linalg.solve(ends, np.exp(np.outer([-0.5, 0.5], log_ratio))).T
+            log_mass = _marginal(shapes, terms, spread)[0] - (log_ratio / 3) ** 2 / 2
+            held = np.flatnonzero(log_mass > log_mass.max() - 12)
+            bounds = log_ratio[[max(held[0] - 1, 0), min(held[-1] + 1, 200)]]
+    else:
+        log_mass = np.zeros(1)
+    mass = np.exp(log_mass - log_mass.max())
+    chosen = rng.choice(mass.size, N_DRAWS, p=mass / mass.sum())
+    scale = np.sqrt(_marginal(shapes, terms, spread)[1][chosen] / rng.chisquare(size, N_DRAWS))
+    return shapes[chosen] * scale[:, None] / HALF_NORMAL
+
+
+def _marginal(shapes: Floats, terms: Floats, spread: Floats) -> tuple[Floats, Floats]:
+    log_sds, squares = np.array(
+        [(np.log(terms @ shape).sum(), np.sum((spread / (terms @ shape)) ** 2)) for shape in shapes]
+    ).T
+    return -log_sds - spread.size / 2 * np.log(squares), squares
+
+
+def _zero_threshold(pairs: pd.DataFrame, coverage: float) -> pd.DataFrame | None:
+    """A centile of the other reading in pairs with one zero, with the order statistics that bracket it."""
+    values = np.sort(2 * pairs.loc[(pairs["first"] == 0) != (pairs["second"] == 0), "average"].to_numpy())
+    size = values.size
+    # With fewer, even the largest is exceeded more often than the limits promise.
+    if (size + 1) * coverage > size + 1e-9:
+        return None
+    reach = ndtri(0.975) * np.sqrt(size * coverage * (1 - coverage))
+    lower, upper = np.ceil(size * coverage + np.array([-reach, reach])).astype(int)
+    estimate = float(np.quantile(values, coverage, method="weibull"))
+    return threshold_table(
+        estimate, values[max(lower, 1) - 1], values[upper - 1] if upper <= size else np.inf
+    )

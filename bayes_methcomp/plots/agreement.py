@@ -1,0 +1,167 @@
+"""Plots for decisions: agreement, the verdict and the true value behind a reading."""
+
+import warnings
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayes_methcomp.display import percent
+from bayes_methcomp.errors import FitWarning, require_choice
+from bayes_methcomp.fit.agreement import VERDICTS, Verdict
+from bayes_methcomp.fit.tolerance import Tolerance, require_tolerance
+from bayes_methcomp.plots.style import (
+    COLOURS,
+    DASHES,
+    GREY,
+    SERIES,
+    Canvas,
+    Fits,
+    band_note,
+    entry,
+    method_name,
+    named,
+    shared_levels,
+)
+
+INDICES = ("limits", "percentage", "probability", "mse", "rmse", "precision_ratio")
+
+
+def plot_agreement(
+    *fits: Fits,
+    index: str = "limits",
+    method: str = "new",
+    tolerance: Tolerance | None = None,
+    prob: float = 0.95,
+    simultaneous: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw an index of agreement against the true value.
+
+    Parameters
+    ----------
+    *fits, prob, simultaneous, ax
+        As in `plot_bias`.
+    index : {"limits", "percentage", "probability", "mse", "rmse", "precision_ratio"}
+        Which of the fit's tables to draw.
+    method : {"new", "recalibrated"}
+        Before or after recalibration.
+    tolerance : Tolerance, optional
+        Needed for "probability", and drawn beside "limits".
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    require_choice("index", index, INDICES)
+    by_name, canvas = named(fits), Canvas(ax)
+    first, levels = next(iter(by_name.values())), shared_levels(by_name)
+    reference, subject = first.study.reference, method_name(first, method)
+    band: dict = {"at": levels, "prob": prob, "simultaneous": simultaneous}
+    for position, (name, fit) in enumerate(by_name.items()):
+        colour, dash = SERIES[position % 7], DASHES[position % 4]
+        if index == "limits":
+            limits = fit.limits_of_agreement(method, **band)
+            for side in ("lower_limit", "upper_limit"):
+                canvas.curve(limits.loc[side], entry("95% limits of agreement", name, by_name), colour, dash)
+            middle = (limits.loc["lower_limit"] + limits.loc["upper_limit"]) / 2
+            canvas.curve(middle, entry("Bias", name, by_name), "black", dash, band=False)
+            label = reference.labelled(f"{subject} − {reference.name}")
+        elif index in ("mse", "rmse"):
+            for role in ("reference", method):
+                table = fit.mse(role, root=index == "rmse", **band)
+                canvas.curve(table, entry(method_name(fit, role), name, by_name), COLOURS[role], dash)
+            label = reference.labelled("Root mean squared error") if index == "rmse" else "Mean squared error"
+        elif index == "percentage":
+            canvas.curve(fit.percentage_agreement(method, **band), name, colour, dash)
+            label = f"Agreement of {subject} (%)"
+        elif index == "probability":
+            tolerance = require_tolerance(tolerance)
+            canvas.curve(fit.probability_of_agreement(tolerance, method=method, **band), name, colour, dash)
+            label = (
+                f"Chance that {subject} is within\n{tolerance.describe(reference.units)} of {reference.name}"
+            )
+        else:
+            canvas.curve(fit.precision_ratio(method, **band), name, colour, dash)
+            label = f"SD of {subject} / SD of {reference.name}"
+    if index in ("limits", "precision_ratio"):
+        canvas.ax.axhline(float(index == "precision_ratio"), color=GREY, linewidth=0.8)
+    if index == "limits" and tolerance is not None:
+        lines = canvas.ax.plot(
+            levels,
+            np.outer(tolerance.at(levels), [-1, 1]),
+            color=COLOURS["recalibrated"],
+            linestyle=":",
+            linewidth=2,
+        )
+        canvas.add("Tolerance", lines[0])
+    if index in ("mse", "rmse", "precision_ratio", "probability"):
+        canvas.ax.set_ylim(0, 1.02 if index == "probability" else None)
+    return canvas.finish(reference.labelled("True value"), label, band_note(by_name, prob, simultaneous))
+
+
+def plot_verdict(verdict: Verdict, *, ax: Axes | None = None) -> Axes:
+    """Draw the probability that the limits are met, over the zones of the three verdicts.
+
+    Parameters
+    ----------
+    verdict : Verdict
+        From `Fit.verdict`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    canvas = Canvas(ax)
+    edges = [-0.03, 1 - verdict.prob, verdict.prob, 1.03]
+    for k, colour in reversed(list(enumerate((COLOURS["new"], "#BBBBBB", COLOURS["reference"])))):
+        canvas.add(
+            VERDICTS[k].capitalize(),
+            canvas.ax.axhspan(
+                edges[k], edges[k + 1], color=colour, alpha=0.1 if k == 1 else 0.25, linewidth=0
+            ),
+        )
+    canvas.ax.plot(verdict.curve.index, verdict.curve["probability"], color="black", linewidth=1.8)
+    canvas.add(
+        "Decision levels",
+        canvas.ax.plot(verdict.table.index, verdict.table["probability"], "o", color="black")[0],
+    )
+    canvas.ax.set_ylim(edges[0], edges[-1])
+    basis = "Probability" if verdict.interval_kind == "credible" else "Confidence"
+    return canvas.finish(
+        verdict.axis_label, f"{basis} that the limits are met", f"Limits: {verdict.criterion}"
+    )
+
+
+def plot_true_value(
+    *fits: Fits, population: str = "study", prob: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """Draw the true value behind each reading of the new method, with its interval.
+
+    Parameters
+    ----------
+    *fits, prob, ax
+        As in `plot_bias`.
+    population : {"study", "flat"}
+        As in `Fit.true_value`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    by_name, canvas = named(fits), Canvas(ax)
+    for index, (name, fit) in enumerate(by_name.items()):
+        levels = np.linspace(*np.nanquantile(fit.levels, [0, 1]), 31)
+        # The ends may fall a hair outside the range.
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            table = fit.true_value(
+                levels + fit.bias(levels)["estimate"].to_numpy(), population=population, prob=prob
+            )
+        canvas.curve(table, name, SERIES[index % 7], DASHES[index % 4])
+    study = next(iter(by_name.values())).study
+    assumption = "like those studied" if population == "study" else "of any true value"
+    note = f"{percent(prob)} intervals for one reading of a new subject {assumption}"
+    return canvas.finish(
+        study.new.labelled(f"Reading of {study.new.name}"), study.reference.labelled("True value"), note
+    )

@@ -1,0 +1,136 @@
+"""The report's findings and its methods paragraph, in plain sentences."""
+
+from collections.abc import Mapping
+
+from bayes_methcomp import __version__
+from bayes_methcomp.decisions.differences import DESIGNS, BlandAltman
+from bayes_methcomp.display import number, percent, with_interval
+from bayes_methcomp.fit.agreement import Verdict
+from bayes_methcomp.fit.fit import Fit
+
+SD_FORMS = {
+    "constant": "constant",
+    "linear": "a straight line in the true value",
+    "power": "a power of the true value",
+    "constant+proportional": "the root of a constant plus a multiple of the squared true value",
+    "fractional": "a fractional polynomial of the true value",
+}
+INTERVALS = {"exact": "exact", "mover": "MOVER", "approximate": "approximate"}
+
+
+def _in(units: str) -> str:
+    return f" {units}" if units else ""
+
+
+def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
+    """What one fit says of bias and precision."""
+    reference, new, summary = fit.study.reference, fit.study.new, fit.summary(prob)
+    centre, units = fit.model.centre, _in(reference.units)
+    findings = [
+        f"Figures are from the fit “{name}”, with {percent(prob)} {fit.interval_kind} intervals in brackets."
+    ]
+    if reference.units == new.units:
+        bias = fit.bias(centre, prob=prob).iloc[0]
+        direction = (
+            "reads high" if bias["lower"] > 0 else "reads low" if bias["upper"] < 0 else "shows no clear bias"
+        )
+        findings.append(
+            f"At a true value of {number(centre, 3)}{units}, {new.name} {direction}: its bias is {with_interval(bias)}{units}."
+        )
+    if fit.model.bias == "linear":
+        slope = summary.loc["proportional_bias"]
+        change = (
+            "may be the same at every level"
+            if slope["lower"] <= 1 <= slope["upper"]
+            else "changes with the level"
+        )
+        findings.append(
+            f"The differential bias is {with_interval(summary.loc['differential_bias'])}{_in(new.units)} and the proportional "
+            f"bias {with_interval(slope)}"
+            + (f", so the bias {change}." if reference.units == new.units else ".")
+        )
+    else:
+        findings.append(
+            f"The bias follows a curve, whose slope at that level is {with_interval(summary.loc['slope_at_centre'])}."
+        )
+    if not fit.can_recalibrate:
+        return [*findings, f"The slope cannot be told from zero, so {new.name} cannot be recalibrated."]
+    ratio = fit.precision_ratio(at=centre, prob=prob).iloc[0]
+    verdict = (
+        "less precise than"
+        if ratio["lower"] > 1
+        else "more precise than"
+        if ratio["upper"] < 1
+        else "not clearly different in precision from"
+    )
+    findings.append(
+        f"After recalibration, {new.name} is {verdict} {reference.name} at {number(centre, 3)}{units}: their error SDs are "
+        f"{with_interval(summary.loc['recalibrated_sd'])} and {with_interval(summary.loc['reference_sd'])}{units}."
+    )
+    return findings
+
+
+def agreement_finding(limits: BlandAltman, prob: float) -> str:
+    """What the classical limits say."""
+    summary = limits.summary(prob)
+    return (
+        f"By Bland and Altman's method, {limits.quantity} averages {with_interval(summary.loc['mean_difference'])}, and "
+        f"{percent(limits.coverage)} of single comparisons lie between {number(summary.at['lower_limit', 'estimate'], 3)} "
+        f"and {number(summary.at['upper_limit', 'estimate'], 3)}."
+    )
+
+
+def _estimator(fit: Fit) -> str:
+    model = fit.model
+    mean = {
+        "linear": "a straight line in",
+        "monotone": "a smooth monotone function of",
+        "fractional": "a fractional polynomial of",
+    }[model.bias]
+    shared = f"the new method's mean as {mean} the true value and each error SD as {SD_FORMS[model.sd]}"
+    if fit.sampling is None:
+        correction = (
+            "as published"
+            if fit.settings["as_published"]
+            else "with jackknife intervals over both stages and SDs corrected for the error of the predicted true values"
+        )
+        variances = "by decile" if fit.settings["first_stage"] == "deciles" else "pooled"
+        return f"We used Taffé's (2018) two-stage empirical-Bayes estimator (REML, error variance {variances}), {correction}, modelling {shared}."
+    effect = {
+        "new": "a subject effect for the new method",
+        "both": "equal subject effects for both methods",
+        "none": "no separate subject effect",
+    }
+    replaced = (
+        f", except those we set for {', '.join(fit.settings['priors'])}" if fit.settings["priors"] else ""
+    )
+    return (
+        f"We fitted a Bayesian joint model of {shared}, with {'Student t' if model.errors == 'student' else 'normal'} errors, "
+        f"{effect[model.subject_effect]} and a {model.trait} distribution of true values, which were integrated out numerically. "
+        f"Priors were weak and scaled to the data{replaced}. We drew {fit.sampling.chains} chains of {fit.settings['draws']:,} by NUTS "
+        f"(PyMC {fit.versions['pymc']}, nutpie {fit.versions['nutpie']}; seed {fit.settings['seed']}): {fit.sampling.describe()}"
+    )
+
+
+def methods_paragraph(
+    fits: Mapping[str, Fit], limits: BlandAltman | None, verdict: Verdict | None, opening: str, prob: float
+) -> str:
+    """A paragraph for a paper's methods section."""
+    sentences = [opening]
+    if fits:
+        first = next(iter(fits.values()))
+        truth = {
+            "plain": "Each subject's true value was taken as constant",
+            "time": "Each subject's true value followed its own line in time",
+            "linked": "The true value varied between occasions, on which both methods saw it",
+        }[first.model.design]
+        sentences += [f"{truth}, and the reference as unbiased.", *map(_estimator, fits.values())]
+    if limits:
+        sentences.append(
+            f"Limits of agreement followed Bland and Altman for {DESIGNS[limits.design]}, with {INTERVALS[limits.interval]} intervals."
+        )
+    if verdict:
+        sentences.append(f"The criterion of acceptability was {verdict.criterion}.")
+    return " ".join(
+        [*sentences, f"Intervals are {percent(prob)}. Analyses used bayes_methcomp {__version__}."]
+    )
