@@ -145,8 +145,8 @@ def error_table(records: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     arguments = parser(__doc__, studies=400)
-    arguments.add_argument("--eb-studies", type=int, default=2000, help="for the two quick estimators")
-    arguments.add_argument("--first-seed", type=int, default=100_000)
+    arguments.add_argument("--eb-studies", type=int, default=1000, help="for the two quick estimators")
+    arguments.add_argument("--first-seed", type=int, default=200_000)
     arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
     arguments.add_argument("--estimators", nargs="+", default=ESTIMATORS, choices=ESTIMATORS)
     arguments.add_argument(
@@ -160,7 +160,10 @@ def main() -> None:
             for estimator in options.estimators:
                 if estimator == "plain Bayes" and not DESIGNS[name].extension:
                     continue
-                count = options.studies if "Bayes" in estimator else options.eb_studies
+                # The plain model's faults on an extension's design are gross, and need fewer studies to show.
+                count = {"Bayes": options.studies, "plain Bayes": options.studies // 4}.get(
+                    estimator, options.eb_studies
+                )
                 path = RUNS / f"{name} {estimator} {options.first_seed} {count}.parquet"
                 if not (options.resume and path.exists()):
                     run(

@@ -63,7 +63,7 @@ def plot_agreement(
             limits = fit.limits_of_agreement(method, **band)
             for side in ("lower_limit", "upper_limit"):
                 canvas.curve(limits.loc[side], entry("95% limits of agreement", name, by_name), colour, dash)
-            middle = (limits.loc["lower_limit"] + limits.loc["upper_limit"]) / 2
+            middle = fit.bias(levels) * (method == "new")
             canvas.curve(middle, entry("Bias", name, by_name), "black", dash, band=False)
             label = reference.labelled(f"{subject} − {reference.name}")
         elif index in ("mse", "rmse"):

@@ -103,7 +103,7 @@ def plot_residuals(fit: Fit, method: str = "reference", *, ax: Axes | None = Non
         sd, colour, label = (
             residuals.replicate_sd[method][subject],
             COLOURS[method],
-            readings.labelled(f"Replicates of {readings.name}"),
+            readings.labelled(f"Absolute residual of {readings.name}"),
         )
     frame = pd.DataFrame(
         {"level": residuals.levels[subject], "size": HALF_NORMAL * size, "sd": sd}
@@ -112,7 +112,9 @@ def plot_residuals(fit: Fit, method: str = "reference", *, ax: Axes | None = Non
     groups = frame.groupby(
         np.arange(len(frame)) * min(10, max(np.unique(subject).size // 8, 2)) // len(frame)
     ).mean()
-    canvas.add("Fitted SD", canvas.ax.plot(groups["level"], groups["sd"], color="black", linewidth=1.8)[0])
+    # The gap's SD also depends on each subject's number of readings, so it is averaged too.
+    fitted = frame if method in residuals.pieces and method != "gap" else groups
+    canvas.add("Fitted SD", canvas.ax.plot(fitted["level"], fitted["sd"], color="black", linewidth=1.8)[0])
     canvas.add(
         "Mean of neighbours",
         canvas.ax.plot(groups["level"], groups["size"], "D", color="black", markerfacecolor="white")[0],

@@ -12,6 +12,8 @@ from bayes_methcomp.model.priors import Gamma, LogNormal, Normal, Prior, Priors
 from bayes_methcomp.study.study import Study
 
 SD_LOG_SD = 1.5
+# Lower understates a real subject effect, and higher invents one; the manual gives both errors.
+EFFECT_SHAPE = 0.6
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
         prior: Prior = LogNormal(float(max(curve[1], 2 * blur * subtracted)), SD_LOG_SD)
         if component in ("subject_effect", "occasion"):
             # It may well be absent, so the density peaks at zero.
-            prior, curve = Gamma(float(2 * size), 0.5), curve if known else 0 * curve
+            prior, curve = Gamma(float(2 * size), EFFECT_SHAPE), curve if known else 0 * curve
         elif subtracted:
             # No method is free of error; a prior that allowed it would pull a poorly seen SD toward zero.
             prior = Gamma(float(2 * size), 2.0)
@@ -99,9 +101,9 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
             if component == "new" and subtracted:
                 # One reading says little about shape, and methods for one analyte tend to share it.
                 shared = float(np.clip(reference_curve[2] / reference_curve[0], 1 / limit**2, limit**2))
-                ratio = LogNormal(shared, max(0.7, 0.6 * abs(float(np.log(shared)))))
+                ratio = LogNormal(shared, max(0.8, 0.6 * abs(float(np.log(shared)))))
             elif component == "subject_effect":
-                ratio = LogNormal(1.0, max(0.8, ratio_log_sd - 0.8))
+                ratio = LogNormal(1.0, max(0.6, ratio_log_sd - 0.8))
             add(f"{component}_sd_ratio", ratio, np.clip(curve[2] / curve[0], 1 / limit, limit), 3 / root_n)
 
     warped = model.trait_warp(reference_means)
@@ -123,7 +125,7 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
             estimate["trend_on_level"],
             blur / reference_spread,
         )
-        add("trend_sd", Gamma(2 * rate, 0.5), max(estimate["trend_sd"], blur / 2), bend=blur / 2)
+        add("trend_sd", Gamma(2 * rate, EFFECT_SHAPE), max(estimate["trend_sd"], blur / 2), bend=blur / 2)
 
     for name, prior in replaced.items():
         if name not in priors:

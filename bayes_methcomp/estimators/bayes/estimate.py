@@ -36,7 +36,7 @@ def fit_bayes(
     subject_effect: str = "auto",
     bias: str = "linear",
     priors: Mapping[str, Prior] | None = None,
-    draws: int = 1000,
+    draws: int = 750,
     tune: int = 150,
     chains: int = 4,
     target_accept: float = 0.85,
@@ -117,7 +117,7 @@ def sample_joint_model(
     posterior = _posterior(study, settings["priors"], **parts)
     draws, chains, seed = (int(settings[name]) for name in ("draws", "chains", "seed"))
     if progress is None:
-        progress = bool(posterior.grid.size.sum() * draws * chains > LONG_RUN_NODES * 4000)
+        progress = bool(posterior.grid.size.sum() * draws * chains > LONG_RUN_NODES * 3000)
 
     for run in range(MAX_RUNS):
         if progress:

@@ -1,0 +1,61 @@
+"""Simulation-based calibration: the rank of each true parameter among its posterior draws is uniform."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chisquare
+
+import bayes_methcomp as bmc
+from bayes_methcomp.estimators.bayes.defaults import default_start
+from bayes_methcomp.estimators.bayes.posterior import Posterior
+from bayes_methcomp.fit.predictive import replicate_study
+from bayes_methcomp.model.model import Model
+from benchmarks.common import executor, parser, publish
+
+# Calibration needs one fixed model and prior, so nothing here is scaled to the data.
+MODEL = Model(
+    low=20, centre=50, high=80, trait="flexible", subject_effect="new", trait_knots=(35.0, 50.0, 65.0)
+)
+PRIORS = {
+    "differential_bias": bmc.Normal(0, 5),
+    "proportional_bias": bmc.Normal(1, 0.15),
+    "reference_sd": bmc.LogNormal(5, 0.3),
+    "new_replicate_sd": bmc.LogNormal(4, 0.4),
+    "subject_effect_sd": bmc.Gamma(3, 1.5),
+    "trait_location": bmc.Normal(50, 3),
+    "trait_scale": bmc.LogNormal(14, 0.15),
+    **{f"{name}_sd_ratio": bmc.LogNormal(1.5, 0.4) for name in MODEL.components},
+    **{f"trait_shape_{k}": bmc.Normal(0, 0.3) for k in (1, 2, 3)},
+}
+
+
+def ranks(seed: int) -> dict[str, int]:
+    rng = np.random.default_rng(seed)
+    free = {name: float(values[0]) for name, values in bmc.Priors(PRIORS).sample(1, rng).items()}
+    design = bmc.simulate(40, reference_replicates=3, new_replicates=2, seed=0)
+    study = replicate_study(MODEL, design, free | MODEL.derived(free, MODEL.basis(np.array([50.0]))), rng)
+    posterior = Posterior(MODEL, study, default_start(MODEL, study, PRIORS))
+    positions = posterior.sample(
+        seed=seed, progress=False, draws=250, tune=150, chains=2, target_accept=0.85
+    )[0]
+    draws = posterior.parameters(positions[::5][:99])
+    return {name: int(np.sum(draws[name] < value)) for name, value in free.items()}
+
+
+def main() -> None:
+    options = parser(__doc__, studies=500).parse_args()
+    with executor(options) as pool:
+        table = pd.DataFrame(pool.map(ranks, range(options.studies)))
+    counts = {name: np.bincount(table[name] // 10, minlength=10) for name in table}
+    rows = [
+        [f"`{name}`", " ".join(map(str, tenths)), f"{chisquare(tenths).pvalue:.2f}"]
+        for name, tenths in counts.items()
+    ]
+    publish(
+        "calibration",
+        pd.DataFrame(rows, columns=["Parameter", "Studies in each tenth of the ranks", "p of uniformity"]),
+        options.write,
+    )
+
+
+if __name__ == "__main__":
+    main()
