@@ -22,7 +22,7 @@ FAULTS = {
     "clean": {},
     "clean, equation 12": {},
     "clean, log-normal": {},
-    "curved bias": {"new_mean": lambda x: 70 * (1 - np.exp(-x / 40))},
+    "curved bias": {"new_mean": lambda x: 55 * (1 - np.exp(-x / 20))},
     "U-shaped SD": {"reference_sd": lambda x: 1.5 + 0.015 * (x - 25) ** 2},
     "one gross error": {},
     "drift": {},

@@ -1,5 +1,7 @@
 """`fit_repeatability`: Sevrukov, Bland and Kondos's (2005) half-normal regression of test-retest pairs."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -13,7 +15,7 @@ from bayes_methcomp.decisions.repeatability import (
     require_equal_lengths,
     threshold_table,
 )
-from bayes_methcomp.errors import DataError, listing, require_choice, require_probability
+from bayes_methcomp.errors import DataError, FitWarning, listing, require_choice, require_probability
 from bayes_methcomp.model.sampling_distribution import (
     HALF_NORMAL,
     Wald,
@@ -120,14 +122,25 @@ def fit_repeatability(
     used = pairs if as_published else pairs[informative]
     left_out["pairs of two zeros, from the regression only"] = len(pairs) - len(used)
     level, spread = used["average"].to_numpy(), used["difference"].abs().to_numpy()
-    candidates = _candidates(level, spread, has_negative)
+    candidates = _candidates(level, spread, has_negative, as_published)
     fits = {name: _regress(candidate, level, spread, as_published) for name, candidate in candidates.items()}
     forms = pd.DataFrame(
         {name: _merit(candidates[name], wald, level, spread) for name, wald in fits.items()}
     ).T
-    chosen = candidates[
-        str(forms["aic"].drop("fractional", errors="ignore").idxmin()) if form == "auto" else form
+    # Readings that cannot be negative differ by at most twice their mean, so a wider limit excludes nothing.
+    top, factor = level.max(keepdims=True), ndtri((1 + coverage) / 2) * HALF_NORMAL
+    empty = [
+        name
+        for name, wald in fits.items()
+        if name != "constant"
+        and non_negative
+        and factor * (candidates[name].terms(top) @ wald.estimate)[0] >= 2 * top[0]
     ]
+    simple = forms["aic"].drop("fractional", errors="ignore")
+    chosen = candidates[str(simple.drop(empty, errors="ignore").idxmin()) if form == "auto" else form]
+    if chosen.name in empty:
+        message = f"With form={chosen.name!r} the limits are wider than any possible difference, so no change can be detected. Try form='sqrt'."
+        warnings.warn(message, FitWarning, stacklevel=2)
 
     rng, wald = np.random.default_rng(seed), fits[chosen.name]
     estimate, draws = wald.estimate, wald.draw(N_DRAWS, rng)
@@ -183,13 +196,16 @@ def _from_study(
     return readings[0], readings[1], units or method.units
 
 
-def _candidates(level: Floats, spread: Floats, has_negative: bool) -> dict[str, Form]:
+def _candidates(level: Floats, spread: Floats, has_negative: bool, as_published: bool) -> dict[str, Form]:
     if has_negative:
         return {name: Form(name) for name in ("constant", "linear")}
 
+    # The powers are chosen with the weights that the fit will have, as a straight line gives them.
+    weight = np.ones(level.size) if as_published else _weights(Form("linear").terms(level), spread)
+
     def squares(form: Form) -> float:
-        terms = form.terms(level)
-        return float(np.sum((spread - terms @ least_squares(terms, spread).estimate) ** 2))
+        terms = form.terms(level) * weight[:, None]
+        return float(np.sum((spread * weight - terms @ least_squares(terms, spread * weight).estimate) ** 2))
 
     # Zero has no logarithm or negative power, so it counts as half the smallest level.
     smallest = float(level[level > 0].min() / 2)
@@ -197,19 +213,25 @@ def _candidates(level: Floats, spread: Floats, has_negative: bool) -> dict[str, 
     return {name: Form(name) for name in FORMS[:4]} | {"fractional": best}
 
 
+def _weights(terms: Floats, spread: Floats) -> Floats:
+    """Unweighted, a few high pairs would set the whole curve, and could push its low end below zero."""
+    if terms.shape[1] == 1:
+        return 1 / terms[:, 0]
+    fitted, floor = (
+        np.full(spread.size, spread.mean()),
+        max(spread[spread > 0].min() / 2, spread.mean() / 100),
+    )
+    for _ in range(25):
+        update = terms @ least_squares(terms / fitted[:, None], spread / fitted).estimate
+        fitted = np.maximum(update, np.maximum(floor, fitted / 2))
+    return 1 / fitted
+
+
 def _regress(form: Form, level: Floats, spread: Floats, as_published: bool) -> Wald:
     terms = form.terms(level)
     if as_published:
         return least_squares(terms, spread)
-    weight = np.ones(level.size)
-    if form.name != "sqrt":
-        # Unweighted, a few high pairs would set the whole curve, and could push its low end below zero.
-        fitted = np.full(level.size, spread.mean())
-        floor = max(spread[spread > 0].min() / 2, spread.mean() / 100) if terms.shape[1] > 1 else 0
-        for _ in range(25):
-            update = terms @ least_squares(terms / fitted[:, None], spread / fitted).estimate
-            fitted = np.maximum(update, np.maximum(floor, fitted / 2 if terms.shape[1] > 1 else 0))
-        weight = 1 / fitted
+    weight = np.ones(level.size) if form.name == "sqrt" else _weights(terms, spread)
     terms, spread = terms * weight[:, None], spread * weight
     robust = robust_least_squares(terms, spread)
     # The jackknife runs short when few pairs carry the fit; normal errors then set the least it can be.

@@ -25,18 +25,7 @@ TYPED_READERS = {
     ".zsav": pd.read_spss,
     ".parquet": pd.read_parquet,
 }
-SUMMARY_WORDS = {
-    "total",
-    "totals",
-    "grand total",
-    "sum",
-    "mean",
-    "average",
-    "median",
-    "sd",
-    "stdev",
-    "std dev",
-}
+SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
 
 type Source = PathLike | pd.DataFrame
 type Header = int | Sequence[int] | None
@@ -112,7 +101,12 @@ def _from_frame(frame: pd.DataFrame, wanted: list[Hashable]) -> Table:
 def _from_text(path: Path, wanted: list[Hashable], header: Header) -> Table:
     from charset_normalizer import from_path
 
-    decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    readings = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+    decoded = (
+        readings["utf_8"]
+        if any("utf_8" in each.could_be_from_charset for each in readings)
+        else readings.best()
+    )
     if decoded is None:
         raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
     text = io.StringIO(str(decoded), newline="")
@@ -144,7 +138,7 @@ def _heads(rows: Iterator[list[str]]) -> bool:
 def _from_workbook(path: Path, wanted: list[Hashable], sheet: str | int | None, header: Header) -> Table:
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path) as book:
+    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
         names = book.sheet_names
         if sheet is not None:
             chosen = [name for name in names if folded(name) == folded(sheet)]
@@ -234,7 +228,7 @@ def _from_rows(
 
 
 def _is_label(word: str, rows: Iterable[Sequence[Any]]) -> bool:
-    """A word such as "SD" may also be a method's name, in which case it heads many rows."""
+    """A word such as "Total" may also be a method's name, in which case it heads many rows."""
     return sum(bool(row) and row[0] == word for row in rows) > 1
 
 

@@ -64,7 +64,7 @@ class SdCurves:
         )
 
     def _smoother(self, model: Model, name: str) -> Smoother:
-        floor = model.reference_rounding_sd if name in ("reference", "occasion") else model.new_rounding_sd
+        floor = model.reference_rounding_sd if name == "reference" else model.new_rounding_sd
         return Smoother(
             model, name, self.scatters[name], self.levels + (name != "reference") * self.drift, floor
         )

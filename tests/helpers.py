@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+import numpy as np
+
+import bayes_methcomp as bmc
+
+
+def read_long(frame, **options):
+    columns = {
+        "subject": "subject",
+        "method": "method",
+        "value": "value",
+        "reference": "reference",
+        "new": "new",
+    }
+    return bmc.read_study(frame, **columns | options)
+
+
+def shuffled_and_relabelled(study, **options):
+    frame = study.to_frame().sample(frac=1, random_state=0)
+    return read_long(frame.assign(subject="p" + frame["subject"].str[::-1] + "."), **options)
+
+
+def rescaled(study, reference, new):
+    return replace(
+        study,
+        reference=replace(study.reference, value=study.reference.value * reference),
+        new=replace(study.new, value=study.new.value * new),
+    )
+
+
+def covers(table, truth):
+    return bool(np.all((table["lower"] <= truth) & (truth <= table["upper"])))

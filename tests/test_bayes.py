@@ -1,0 +1,182 @@
+from dataclasses import replace
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayes_methcomp as bmc
+from bayes_methcomp.estimators.bayes import estimate
+from benchmarks.designs import DESIGNS, plain
+from tests.helpers import covers, rescaled, shuffled_and_relabelled
+
+
+def test_blood_pressure(real):
+    study = real("sbp_long.csv")
+    fit = bmc.fit_bayes(study, seed=1)
+    assert fit.summary().at["proportional_bias", "estimate"] == pytest.approx(0.86, abs=0.02)
+    diagnostics = az.summary(fit.idata, round_to="none")
+    assert fit.sampling.divergences == 0
+    assert diagnostics["r_hat"].max() < 1.01
+    assert diagnostics["ess_bulk"].min() > 1000
+    for method, observed in (("reference", 6.1), ("new", 9.1)):
+        fitted = fit.precision(method, fit.levels, component="replicate")["estimate"]
+        assert np.sqrt(np.mean(fitted**2)) == pytest.approx(observed, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "name", ["dclhb.csv", "nhanes_bp.csv", "oximetry.csv", "cardiac.csv", "peak_flow.csv"]
+)
+def test_real_studies_converge_and_follow_their_replicates(real, name):
+    study = real(name)
+    fit = bmc.fit_bayes(study, seed=1, progress=False)
+    assert not fit.sampling.problems()
+    group = pd.qcut(fit.levels, 3 if study.n_subjects > 50 else 2, labels=False)
+    curves = fit._curves(fit.levels, fit.typical)
+    for role, method in study.methods.items():
+        df = np.maximum(method.count - 1, 0)
+        ratio = np.bincount(group, method.sum_of_squares) / np.bincount(
+            group, df * curves.sd(role, "replicate")[0] ** 2
+        )
+        assert (np.abs(np.log(ratio)) / 2 < 0.1 + 2.5 / np.sqrt(2 * np.bincount(group, df))).all()
+
+
+def test_arviz_simply_works(bayes):
+    tree = bayes.idata
+    assert (
+        tree["true_values"]["true_value"].dims
+        == tree["log_likelihood"]["readings"].dims
+        == ("chain", "draw", "subject")
+    )
+    assert az.loo(tree).n_data_points == 80
+    az.plot_trace(tree, var_names=["proportional_bias"])
+    lower, upper = tree["true_values"]["true_value"].quantile([0.05, 0.95], ("chain", "draw")).values
+    assert (
+        0.8
+        < np.mean((lower < bayes.study.truth.true_values) & (bayes.study.truth.true_values < upper))
+        < 0.98
+    )
+
+
+def test_a_seed_gives_the_same_draws_whatever_the_order_and_labels(study, bayes):
+    again = bmc.fit_bayes(shuffled_and_relabelled(study), seed=1)
+    assert np.array_equal(again.draws["proportional_bias"], bayes.draws["proportional_bias"])
+    assert not np.array_equal(
+        bmc.fit_bayes(study, seed=2).draws["proportional_bias"], bayes.draws["proportional_bias"]
+    )
+
+
+@pytest.mark.parametrize(("reference", "new"), [(1e-6, 1e-6), (1e6, 1e6), (1e3, -1e-3)])
+def test_units_only_rescale(study, bayes, reference, new):
+    other = bmc.fit_bayes(rescaled(study, reference, new), seed=1)
+    for name, scale in (
+        ("proportional_bias", new / reference),
+        ("differential_bias", new),
+        ("reference_sd", reference),
+        ("subject_effect_sd", abs(new)),
+    ):
+        quantiles = [
+            np.quantile(draws, [0.1, 0.5, 0.9]) for draws in (other.draws[name] / scale, bayes.draws[name])
+        ]
+        np.testing.assert_allclose(*quantiles, atol=0.17 * bayes.draws[name].std())
+
+
+def test_priors_are_printed_and_replaced_in_the_users_units(study, bayes):
+    assert "subject_effect_sd" in repr(bayes.priors)
+    fit = bmc.fit_bayes(study, priors={"differential_bias": bmc.Normal(3, 0.01)}, seed=1)
+    np.testing.assert_allclose(fit.summary().loc["differential_bias"], [3, 2.98, 3.02], atol=0.004)
+    assert not fit.check().table.at["prior_sensitivity", "passed"]
+    assert bayes.check().table.at["prior_sensitivity", "passed"]
+
+
+def test_the_pymc_model_is_the_one_that_was_sampled(study, bayes):
+    joint = bmc.pymc_model(study)
+    assert {rv.name for rv in joint.free_RVs} == set(bayes.priors.distributions)
+    readings = joint.compile_fn(joint["readings"], inputs=joint.free_RVs, mode="FAST_COMPILE")
+    for draw in (0, 1000):
+        value = readings({rv.name: bayes.draws[rv.name][draw] for rv in joint.free_RVs})
+        assert value == pytest.approx(bayes.sampling.log_likelihood[draw].sum(), abs=0.02)
+
+
+def test_a_doubtful_run_warns(study):
+    with pytest.warns(bmc.FitWarning, match="effective draws"):
+        fit = bmc.fit_bayes(study, draws=50, chains=2, seed=1)
+    assert not fit.check().table.at["convergence", "passed"]
+
+
+def test_stored_draws_are_bounded_and_progress_is_shown(study, monkeypatch, capfd):
+    monkeypatch.setattr(estimate, "MAX_STORED", 30_000)
+    fit = bmc.fit_bayes(study, seed=1, progress=True)
+    assert fit.sampling.true_values.size < 31_000
+    assert fit.idata["log_likelihood"]["draw"].values[1] == fit.sampling.stride == 8
+    assert "Sampling 4 chains" in capfd.readouterr().err
+
+
+def test_tied_replicates_do_not_collapse_the_sd():
+    study = bmc.simulate(
+        reference_replicates=3, new_replicates=2, reference_sd=1, new_sd=0.4, resolution=(0, 5), seed=1
+    )
+    assert np.mean(study.new.sum_of_squares == 0) > 0.8
+    for fit in (bmc.fit_eb(study), bmc.fit_bayes(study, seed=1)):
+        assert fit.precision("new", component="replicate")["lower"].min() >= 5 / 12**0.5 * 0.999
+        assert covers(fit.summary(0.99).loc[["proportional_bias"]], 1.2)
+
+
+def test_student_errors_resist_outliers_and_name_them(study, bayes):
+    value = study.new.value + 40 * np.isin(np.arange(study.new.value.size), [0, 30])
+    spoiled = replace(study, new=replace(study.new, value=value))
+    fits = {errors: bmc.fit_bayes(spoiled, errors=errors, seed=1) for errors in ("normal", "student")}
+    ratios = {
+        name: fit.typical["new_replicate_sd"] / bayes.typical["new_replicate_sd"]
+        for name, fit in fits.items()
+    }
+    assert ratios["student"] == pytest.approx(1, abs=0.12)
+    assert ratios["normal"] > 1.5
+    assert sorted(fits["student"].check().outliers) == ["1", "11"]
+
+
+@pytest.mark.parametrize("name", ["trend in time", "linked replicates", "curved bias"])
+def test_extensions_recover_the_truth_and_work_throughout(name, tmp_path):
+    design = DESIGNS[name]
+    study = bmc.simulate(**design.settings, seed=11)
+    fit, at = bmc.fit_bayes(study, seed=1, **design.bayes), design.centiles
+    assert covers(fit.bias(at, prob=0.99), study.truth.bias(at))
+    assert covers(fit.precision("reference", at, prob=0.99), study.truth.reference_sd(at))
+    assert covers(fit.precision("new", at, prob=0.99), study.truth.total_sd(at))
+    np.testing.assert_allclose(fit.recalibrate(study.truth.new_mean(at))["estimate"], at, rtol=0.08)
+    fits = {"plain": bmc.fit_eb(plain(study)), "EB": bmc.fit_eb(study, **design.eb), "Bayes": fit}
+    for each in fits.values():
+        each.save(tmp_path / "fit.nc")
+        pd.testing.assert_frame_equal(
+            bmc.load(tmp_path / "fit.nc").precision("recalibrated"), each.precision("recalibrated")
+        )
+    page = bmc.report(fits, tolerance=bmc.Tolerance(absolute=10))
+    assert page.tables["predictive"].index[-1] == "plain"
+    assert "is not shown." not in " ".join(page.sections[2].sentences)
+
+
+def test_real_extensions(real):
+    unlinked = bmc.fit_eb(real("oximetry.csv"))
+    assert "occasion=" in unlinked.check().table.at["linked_replicates", "remedy"]
+    linked = bmc.fit_bayes(real("oximetry.csv", occasion="repl"), seed=1)
+    assert linked.summary().at["reference_sd", "upper"] < unlinked.summary().at["reference_sd", "lower"]
+    timed = real("body_fat.csv", time="VISITNO")
+    slope = bmc.fit_eb(timed).summary().at["proportional_bias", "estimate"]
+    assert covers(bmc.fit_bayes(timed, seed=1).summary().loc[["proportional_bias"]], slope)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "message"),
+    [
+        ({}, {"subject_effect": "new"}, "needs replicates of new"),
+        ({"trend": (1, 1)}, {"errors": "student"}, "cannot be combined"),
+        ({"trend": (1, 1)}, {"bias": "monotone"}, "cannot be combined"),
+        ({"trait": (-9, 30), "reference_sd": 1, "new_sd": 1}, {"trait": "lognormal"}, "needs positive"),
+        ({}, {"priors": {"slope": bmc.Normal(1, 1)}}, "no parameter 'slope'.*'proportional_bias'"),
+        ({}, {"priors": {"new_sd": bmc.Normal(1, 1)}}, "LogNormal or Gamma"),
+        ({}, {"chains": 1}, "chains must be"),
+    ],
+)
+def test_refusals(settings, options, message):
+    with pytest.raises(bmc.DataError, match=message):
+        bmc.fit_bayes(bmc.simulate(**settings, seed=1), **options)

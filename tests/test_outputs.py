@@ -1,0 +1,239 @@
+"""Plots, saved files, the report and the command line."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import arviz as az
+import h5netcdf
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayes_methcomp as bmc
+from bayes_methcomp.cli import main
+from bayes_methcomp.plots.agreement import INDICES
+from tests.conftest import ROOT
+
+HOSTILE = r"=_$\frac$ <script>50%"
+FLAGS = [
+    "--subject",
+    "subject",
+    "--method",
+    "method",
+    "--value",
+    "value",
+    "--reference",
+    "reference",
+    "--new",
+    "new",
+]
+
+
+@pytest.fixture(scope="module")
+def hostile(study):
+    methods = {
+        role: replace(method, name=f"{HOSTILE}{role}", units="$^$") for role, method in study.methods.items()
+    }
+    return bmc.fit_eb(replace(study, **methods))
+
+
+@pytest.fixture
+def table(study, tmp_path):
+    study.to_frame().to_csv(tmp_path / "study.csv", index=False)
+    return str(tmp_path / "study.csv")
+
+
+def drawn(ax, values):
+    return any(
+        len(line.get_ydata()) == len(values) and np.allclose(line.get_ydata(), values) for line in ax.lines
+    )
+
+
+def test_plots_draw_the_tables_on_the_given_axes(eb, bayes):
+    before, ax = dict(matplotlib.rcParams), matplotlib.figure.Figure().subplots()
+    assert bmc.plot_precision(eb, bayes, prob=0.8, simultaneous=True, ax=ax) is ax
+    for fit in (eb, bayes):
+        assert drawn(ax, fit.precision("recalibrated", prob=0.8, simultaneous=True)["upper"])
+        assert drawn(bmc.plot_total_bias(fit, prob=0.5), fit.bias(prob=0.5)["lower"])
+    assert ax.get_legend().get_title().get_text() == "80% simultaneous confidence and credible bands"
+    assert "(mg)" in ax.get_ylabel()
+    assert drawn(bmc.plot_recalibration(eb), eb.recalibrate(eb.study.new.value)["estimate"])
+    assert len(bmc.plot_bias(eb, bayes).figure.axes) == 2
+    assert dict(matplotlib.rcParams) == before
+
+
+def test_the_remaining_plots_render_any_name(hostile, bayes):
+    tolerance = bmc.Tolerance(percent=30)
+    planned = bmc.plan(n_subjects=[20, 40], replicates=[(3, 1)], width=0.5, studies=10)
+    axes = [bmc.plot_agreement(hostile, index=index, tolerance=tolerance) for index in INDICES]
+    axes += [bmc.plot_predictive(bayes, "new", prior=True, studies=30), bmc.plot_residuals(hostile, "gap")]
+    axes += [bmc.plot_plan(planned, show) for show in ("width", "chance")]
+    for ax in axes:
+        ax.figure.canvas.draw()
+        assert ax.get_legend().get_texts()
+    assert "_mine" in [
+        text.get_text() for text in bmc.plot_total_bias({"_mine": hostile}).get_legend().get_texts()
+    ]
+
+
+def test_report_keeps_names_as_text(hostile, tmp_path):
+    page = bmc.report({"=a<b>": hostile}, tmp_path / "report.html", tolerance=bmc.Tolerance(absolute=12))
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert "<script>" not in html + hostile._repr_html_() + hostile.study._repr_html_()
+    assert "&lt;script&gt;50%" in html
+    assert "http" not in html.replace("http-equiv", "")
+    assert html.count("data:image/png") == len(page.figures) > 15
+    page.export(tmp_path, ["csv", "json"])
+    assert pd.read_csv(tmp_path / "design.csv")["method"].tolist() == [
+        f"'{HOSTILE}reference",
+        f"'{HOSTILE}new",
+    ]
+    assert json.loads((tmp_path / "design.json").read_text("utf-8"))[1]["method"] == f"{HOSTILE}new"
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "estimates.csv")["lower"], hostile.summary()["lower"])
+
+
+def test_report_without_replicates(tmp_path):
+    page = bmc.report(bmc.simulate(30, reference_replicates=1, seed=1), tolerance=bmc.Tolerance(absolute=3))
+    assert "verdict, could not be estimated" in page.findings[0]
+    assert "replicates" in page.findings[0]
+    starts = {path.suffix: path.read_bytes()[:5] for path in page.export(tmp_path, ["png", "svg", "pdf"])}
+    assert starts == {".png": b"\x89PNG\r", ".svg": b"<?xml", ".pdf": b"%PDF-"}
+
+
+def test_arviz_opens_a_saved_fit(bayes, tmp_path):
+    bayes.save(tmp_path / "fit.nc")
+    assert az.loo(az.from_netcdf(tmp_path / "fit.nc")).elpd == pytest.approx(az.loo(bayes.idata).elpd)
+
+
+@pytest.mark.parametrize("name", ["eb", "bayes"])
+def test_format_1_still_opens(name):
+    fit = bmc.load(ROOT / "tests" / "saved" / f"format_1_{name}.nc")
+    expected = pd.read_csv(ROOT / "tests" / "saved" / f"format_1_{name}.csv", index_col=0)
+    pd.testing.assert_frame_equal(fit.summary(), expected)
+    assert fit.study.n_subjects == 12
+    assert fit.true_value(25)["lower"].item() < fit.recalibrate(25)["lower"].item()
+
+
+def test_unreadable_files(eb, tmp_path):
+    eb.save(path := tmp_path / "fit.nc")
+    whole = path.read_bytes()
+    with h5netcdf.File(path, "a") as file:
+        file.attrs["bayes_methcomp_format"] = 2
+    with pytest.raises(bmc.DataError, match="format 2.*Upgrade"):
+        bmc.load(path)
+    xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(bmc.DataError, match="not a fit saved"):
+        bmc.load(path)
+    for content in (whole[: len(whole) // 2], b"", b"id,value\n"):
+        path.write_bytes(content)
+        with pytest.raises(bmc.DataError, match="truncated, damaged or not"):
+            bmc.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(eb, tmp_path, monkeypatch):
+    def fail(tree, path, **options):
+        path.write_bytes(b"half")
+        raise OSError("disk full")
+
+    (path := tmp_path / "fit.nc").write_bytes(b"old")
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
+    with pytest.raises(OSError, match="disk full"):
+        eb.save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_fit_then_recalibrate(table, eb, tmp_path, capsys):
+    saved = str(tmp_path / "fit.nc")
+    assert main(["fit", table, *FLAGS, "--estimator", "eb", "-o", saved]) == 0
+    assert "proportional_bias" in capsys.readouterr().out
+    (readings := tmp_path / "new.csv").write_text("Patient;NEW\n=1+1;20,5\n007;\n")
+    assert main(["recalibrate", saved, str(readings), "--subject", "patient"]) == 0
+    result = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert result["subject"].tolist() == ["'=1+1", "007"]
+    np.testing.assert_allclose(result["upper"], eb.true_value([20.5, np.nan])["upper"], rtol=1e-6)
+    readings.write_text("new\n20,5\n31,25\n")
+    assert main(["recalibrate", saved, str(readings)]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out))["reading"].tolist() == [20.5, 31.25]
+
+
+def test_report_demo_and_repeatability_commands(table, study, tmp_path, capsys):
+    assert (
+        main(
+            ["report", table, *FLAGS, "--estimator", "eb", "--percent", "80", "-o", str(tmp_path / "r.html")]
+        )
+        == 0
+    )
+    assert "acceptable at true values" in (tmp_path / "r.html").read_text("utf-8")
+    assert main(["demo", "-o", str(tmp_path / "demo")]) == 0
+    assert {"report.html", "bias.png", "precision.png"} <= {
+        path.name for path in (tmp_path / "demo").iterdir()
+    }
+    assert "held-out subjects" in capsys.readouterr().out
+    pairs = pd.DataFrame(study.new.value.reshape(-1, 3), columns=list("abc")).assign(sex=["F", "M"] * 40)
+    pairs.to_csv(tmp_path / "pairs.csv")
+    flags = [
+        "--first",
+        "a",
+        "--second",
+        "b",
+        "--group",
+        "sex",
+        "--at",
+        "20",
+        "--plot",
+        str(tmp_path / "r.svg"),
+    ]
+    assert (
+        main(["repeatability", str(tmp_path / "pairs.csv"), *flags, "-o", str(tmp_path / "table.csv")]) == 0
+    )
+    expected = bmc.fit_repeatability(study, "new").table([20])["upper_limit"].item()
+    assert pd.read_csv(tmp_path / "table.csv")["upper_limit"].item() == pytest.approx(expected)
+
+
+def test_errors_are_one_line_and_inputs_are_safe(table, tmp_path, capsys):
+    (link := tmp_path / "alias.nc").symlink_to(table)
+    before = link.read_bytes()
+    assert main(["fit", table, *FLAGS, "-o", str(link)]) == 1
+    assert "will not be overwritten" in capsys.readouterr().err
+    assert link.read_bytes() == before
+    link.write_text("a,b\n<5,2\n")
+    assert main(["fit", table, "--reference", "a", "--new", "b"]) == 1
+    assert (
+        capsys.readouterr()
+        .err.strip()
+        .endswith("Pass --censored 'drop' to leave them out; they will be counted.")
+    )
+
+
+def test_ctrl_c_during_sampling(tmp_path, bayes):
+    bmc.simulate(8000, reference_replicates=2, new_replicates=2, seed=1).to_frame().to_csv(
+        tmp_path / "large.csv"
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "bayes_methcomp",
+        "fit",
+        str(tmp_path / "large.csv"),
+        *FLAGS,
+        "-o",
+        str(tmp_path / "fit.nc"),
+    ]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert any(line.startswith("Sampling") for line in process.stderr)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(2.5)
+        process.send_signal(signal.SIGINT)
+        assert (process.stderr.read().strip(), process.wait()) == ("Interrupted.", 130)
+    assert not (tmp_path / "fit.nc").exists()
