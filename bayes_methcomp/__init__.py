@@ -20,7 +20,8 @@ _MODULES = {
     "estimators.eb.estimate": ["fit_eb"],
     "estimators.bayes.estimate": ["fit_bayes", "pymc_model"],
     "decisions.comparison": ["Comparison", "compare"],
-    "decisions.differences": ["BlandAltman", "bland_altman"],
+    "decisions.differences": ["BlandAltman"],
+    "decisions.pairing": ["bland_altman"],
     "decisions.repeatability": ["Repeatability"],
     "decisions.retest": ["fit_repeatability"],
     "decisions.planning": ["Plan", "plan"],
@@ -78,7 +79,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from bayes_methcomp.decisions.comparison import Comparison, compare
-    from bayes_methcomp.decisions.differences import BlandAltman, bland_altman
+    from bayes_methcomp.decisions.differences import BlandAltman
+    from bayes_methcomp.decisions.pairing import bland_altman
     from bayes_methcomp.decisions.planning import Plan, plan
     from bayes_methcomp.decisions.repeatability import Repeatability
     from bayes_methcomp.decisions.retest import fit_repeatability

@@ -59,7 +59,7 @@ def _fit(study: "bmc.Study", estimator: str, options: Namespace) -> "bmc.Fit":
             sd=options.sd,
             bias="linear" if straight else "fractional",
         )
-    _progress("Fitting full Bayes (a model's first use compiles it)")
+    _progress("Fitting full Bayes")
     return bmc.fit_bayes(
         study,
         trait=options.trait,
@@ -72,14 +72,15 @@ def _fit(study: "bmc.Study", estimator: str, options: Namespace) -> "bmc.Fit":
 
 
 def _require_used(options: Namespace) -> None:
-    unused = {
+    unused: dict[str, dict[str, object]] = {
         "bayes": {"as_published": False, "first_stage": "pooled"},
         "eb": {"trait": "flexible", "errors": "normal", "subject_effect": "auto"},
     }
     for name, default in unused.get(options.estimator, {}).items():
         if getattr(options, name) != default:
             raise DataError(
-                f"{name}= does not apply to --estimator {options.estimator}. Leave it out, or change the estimator."
+                f"{name}= does not apply to --estimator {options.estimator}. Leave it "
+                "out, or change the estimator."
             )
 
 
@@ -223,9 +224,10 @@ def demo(options: Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     study = bmc.simulate(seed=1)
     print(
-        f"{study}\nSimulated with a differential bias of {study.truth.differential_bias:g} and a proportional bias of {study.truth.proportional_bias:g}.\n"
+        f"{study}\nSimulated with a differential bias of {study.truth.differential_bias:g} and a "
+        f"proportional bias of {study.truth.proportional_bias:g}.\n"
     )
-    _progress("Fitting both estimators (the first run compiles the model)")
+    _progress("Fitting both estimators")
     fits = {"EB": bmc.fit_eb(study), "Bayes": bmc.fit_bayes(study, seed=1)}
     print(bmc.compare(fits, prob=options.prob))
     _progress("Drawing")

@@ -23,7 +23,7 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
         raise DataError(f"{name}={value!r} is not known. Choose from {listing(choices)}.")
 
 
-def require_count(name: str, value: int, least: int, most: int) -> None:
+def require_count(name: str, value: float, least: int, most: int) -> None:
     """Refuse anything but a whole number within the limits."""
     if not (least <= value <= most and value == int(value)):
         raise DataError(f"{name} must be a whole number from {least:,} to {most:,}; got {value!r}.")

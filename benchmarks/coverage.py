@@ -134,7 +134,8 @@ def error_table(records: pd.DataFrame) -> pd.DataFrame:
         ratio = np.sqrt(own.mean() / paper.mean())
         if estimator != "paper" and len(paper):
             row["RMSE / paper's"] = (
-                f"{ratio:.2f} ± {ratio * np.hypot(own.sem() / own.mean(), paper.sem() / paper.mean()) / 2:.2f}"
+                f"{ratio:.2f} ± "
+                f"{ratio * np.hypot(own.sem() / own.mean(), paper.sem() / paper.mean()) / 2:.2f}"
             )
         for quantity in ("troubled", "rerun"):
             if (flags := group.loc[group["quantity"] == quantity, "error"]).size:

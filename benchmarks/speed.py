@@ -25,7 +25,8 @@ OUR_SCRIPT = "import bayes_methcomp as bmc; print(bmc.fit_bayes(bmc.simulate(see
 TEXTBOOK_SCRIPT = """
 import arviz as az, nutpie, bayes_methcomp as bmc
 from models.plain import build
-trace = nutpie.sample(nutpie.compile_pymc_model(build(bmc.simulate(seed=1))), chains=4, seed=1, progress_bar=False)
+compiled = nutpie.compile_pymc_model(build(bmc.simulate(seed=1)))
+trace = nutpie.sample(compiled, chains=4, seed=1, progress_bar=False)
 print(az.summary(trace, var_names=["differential_bias", "proportional_bias"], ci_prob=0.95))
 """
 NHANES_SCRIPT = f"""

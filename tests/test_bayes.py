@@ -34,11 +34,12 @@ def test_real_studies_converge_and_follow_their_replicates(real, name):
     group = pd.qcut(fit.levels, 3 if study.n_subjects > 50 else 2, labels=False)
     curves = fit._curves(fit.levels, fit.typical)
     for role, method in study.methods.items():
-        df = np.maximum(method.count - 1, 0)
-        ratio = np.bincount(group, method.sum_of_squares) / np.bincount(
-            group, df * curves.sd(role, "replicate")[0] ** 2
-        )
-        assert (np.abs(np.log(ratio)) / 2 < 0.1 + 2.5 / np.sqrt(2 * np.bincount(group, df))).all()
+        expected = np.maximum(method.count - 1, 0) * curves.sd(role, "replicate")[0] ** 2
+        ratios = pd.Series(method.sum_of_squares)[expected > 0] / expected[expected > 0]
+        by_level = ratios.groupby(group[expected > 0])
+        # Real errors have heavy tails, so the variance ratio's standard error is taken from the data too.
+        error = np.maximum(by_level.sem(), np.sqrt(2 / by_level.size()))
+        assert (np.abs(by_level.mean() - 1) < 0.2 + 2.5 * error).all()
 
 
 def test_arviz_simply_works(bayes):

@@ -17,14 +17,34 @@ from bayes_methcomp.model.setup import place_model
 from benchmarks.designs import log_normal
 
 PARAMETERS = {
-    "differential_bias": -3.0, "proportional_bias": 1.15, "curve_centre": 26.0, "curve_slope": 1.1,
-    "reference_sd": 6.5, "reference_sd_ratio": 2.8, "new_sd": 3.0, "new_sd_ratio": 2.0,
-    "new_replicate_sd": 3.8, "new_replicate_sd_ratio": 1.7, "subject_effect_sd": 3.0, "subject_effect_sd_ratio": 0.7,
-    "occasion_sd": 2.5, "occasion_sd_ratio": 1.4, "excess_degrees_of_freedom": 2.5,
-    "trait_location": 24.0, "trait_scale": 8.0, "trait_shape_1": 0.3, "trait_shape_2": -0.5, "trait_shape_3": 0.2,
-    "curve_shape_1": -0.5, "curve_shape_2": 0.2, "curve_shape_3": 0.1, "curve_shape_4": -0.2,
-    "trend_mean": 5.0, "trend_on_level": 0.1, "trend_sd": 3.0,
-}  # fmt: skip
+    "differential_bias": -3.0,
+    "proportional_bias": 1.15,
+    "curve_centre": 26.0,
+    "curve_slope": 1.1,
+    "reference_sd": 6.5,
+    "reference_sd_ratio": 2.8,
+    "new_sd": 3.0,
+    "new_sd_ratio": 2.0,
+    "new_replicate_sd": 3.8,
+    "new_replicate_sd_ratio": 1.7,
+    "subject_effect_sd": 3.0,
+    "subject_effect_sd_ratio": 0.7,
+    "occasion_sd": 2.5,
+    "occasion_sd_ratio": 1.4,
+    "excess_degrees_of_freedom": 2.5,
+    "trait_location": 24.0,
+    "trait_scale": 8.0,
+    "trait_shape_1": 0.3,
+    "trait_shape_2": -0.5,
+    "trait_shape_3": 0.2,
+    "curve_shape_1": -0.5,
+    "curve_shape_2": 0.2,
+    "curve_shape_3": 0.1,
+    "curve_shape_4": -0.2,
+    "trend_mean": 5.0,
+    "trend_on_level": 0.1,
+    "trend_sd": 3.0,
+}
 SINGLE = {"reference_replicates": (2, 5)}
 UNEQUAL = {"reference_replicates": (2, 3), "new_replicates": (1, 3), "subject_effect_sd": 3}
 SKEWED = {
@@ -39,18 +59,45 @@ EFFECT = {"subject_effect": "new"}
 # Script, its arguments, the simulation, the package's options, other parameters.
 CASES = {
     "plain": ("plain", {}, SINGLE, {}, {}),
-    "a new method far sharper than the reference": ("plain", {}, SINGLE | {"new_sd": 0.3}, {}, {"new_sd": 0.3}),
+    "a new method far sharper than the reference": (
+        "plain",
+        {},
+        SINGLE | {"new_sd": 0.3},
+        {},
+        {"new_sd": 0.3},
+    ),
     "subject effect": ("subject_effect", {}, UNEQUAL, EFFECT, {}),
     "equal subject effects": ("subject_effect", {"both": True}, UNEQUAL, {"subject_effect": "both"}, {}),
-    "log-normal": ("lognormal_trait", {}, SKEWED, {"trait": "lognormal"}, SKEWED_PARAMETERS | {"trait_location": 3.9, "trait_scale": 1.1}),
-    "flexible": ("flexible_trait", {}, SKEWED, {"trait": "flexible"}, SKEWED_PARAMETERS | {"trait_location": 3.5, "trait_scale": 1.0}),
-    **{form: ("sd_forms", {"form": form}, SINGLE, {"sd": form}, {}) for form in ("constant", "power", "constant+proportional")},
+    "log-normal": (
+        "lognormal_trait",
+        {},
+        SKEWED,
+        {"trait": "lognormal"},
+        SKEWED_PARAMETERS | {"trait_location": 3.9, "trait_scale": 1.1},
+    ),
+    "flexible": (
+        "flexible_trait",
+        {},
+        SKEWED,
+        {"trait": "flexible"},
+        SKEWED_PARAMETERS | {"trait_location": 3.5, "trait_scale": 1.0},
+    ),
+    **{
+        form: ("sd_forms", {"form": form}, SINGLE, {"sd": form}, {})
+        for form in ("constant", "power", "constant+proportional")
+    },
     "student": ("student", {}, UNEQUAL | {"degrees_of_freedom": 3}, EFFECT | {"errors": "student"}, {}),
     "rounding": ("rounding", {}, SINGLE | {"resolution": (1, 10)}, {}, {}),
-    "time": ("time_trend", {}, UNEQUAL | {"reference_replicates": (3, 4), "trend": (6, 4), "new_times": (0.5, 2)}, EFFECT, {}),
+    "time": (
+        "time_trend",
+        {},
+        UNEQUAL | {"reference_replicates": (3, 4), "trend": (6, 4), "new_times": (0.5, 2)},
+        EFFECT,
+        {},
+    ),
     "linked": ("linked", {}, UNEQUAL | {"occasion_sd": 3}, EFFECT, {}),
     "monotone": ("monotone", {}, UNEQUAL, EFFECT | {"bias": "monotone"}, {}),
-}  # fmt: skip
+}
 
 
 def subject_density(joint, study, params):

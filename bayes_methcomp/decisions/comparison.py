@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,8 +55,14 @@ class Comparison(Displayed):
         gap, error = abs(self.predictive["elpd_diff"].iloc[1]), self.predictive["dse"].iloc[1]
         # Below 4, a difference is too small for its standard error to be trusted.
         if gap > max(4, 2 * error):
-            return f"{best} predicts held-out subjects better than {second}, by {gap:.1f} (standard error {error:.1f})."
-        return f"{best} and {second} predict held-out subjects about equally well (difference {gap:.1f}, standard error {error:.1f})."
+            return (
+                f"{best} predicts held-out subjects better than {second}, by {gap:.1f} "
+                f"(standard error {error:.1f})."
+            )
+        return (
+            f"{best} and {second} predict held-out subjects about equally well (difference "
+            f"{gap:.1f}, standard error {error:.1f})."
+        )
 
     def _parts(self) -> list[str | pd.DataFrame]:
         kinds = "; ".join(f"{name}: {fit.interval_kind}" for name, fit in self.fits.items())
@@ -139,12 +146,13 @@ def require_same_data(fits: Mapping[str, Fit]) -> None:
     for name, fit in others:
         if fit.study is not first.study and not _same_readings(first.study, fit.study):
             raise DataError(
-                f"{first_name!r} and {name!r} are fits of different data, so they cannot be compared. Fit both to one study."
+                f"{first_name!r} and {name!r} are fits of different data, so they cannot be "
+                "compared. Fit both to one study."
             )
 
 
 def _same_readings(first: Study, second: Study) -> bool:
-    """Labels, order, times and occasions may differ, so that an extension can be set against the plain model."""
+    """Labels, order, times and occasions may differ, so an extension can meet the plain model."""
     one, other = (study.take(study.order_by_level) for study in (first, second))
     return all(
         np.array_equal(getattr(one.methods[role], field), getattr(other.methods[role], field))
@@ -162,7 +170,8 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
             refit = _refit(fit, fit.study.take(order[fold != k]))
         except DataError as error:
             raise DataError(
-                f"{name!r} cannot be refitted without fold {k + 1} of {folds}; more folds leave out less. {error}"
+                f"{name!r} cannot be refitted without fold {k + 1} of {folds}; more "
+                f"folds leave out less. {error}"
             ) from None
         unseen = fit.study.take(order[fold == k])
         scores[fold == k] = log_predictive(refit, unseen)
@@ -175,7 +184,8 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
 
 def _refit(fit: Fit, study: Study) -> Fit:
     if fit.estimator == "eb":
-        return fit_eb(study, **fit.settings | {"draws": REFIT_DRAWS})
+        settings: dict[str, Any] = fit.settings | {"draws": REFIT_DRAWS}
+        return fit_eb(study, **settings)
     from bayes_methcomp.estimators.bayes.estimate import sample_joint_model
 
     # A mean of densities needs far fewer draws than an interval does.
@@ -213,9 +223,8 @@ def _ranked(pointwise: pd.DataFrame, folds: int) -> pd.DataFrame:
             n_data_points=len(scores),
             scale="log",
             warning=False,
-            good_k=None,
+            good_k=np.nan,
             elpd_i=xr.DataArray(scores.to_numpy(), dims="subject"),
-            pareto_k=None,
         )
         for name, scores in pointwise.items()
     }

@@ -1,6 +1,6 @@
 """Bland and Altman's limits of agreement, for single pairs and for replicates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,11 @@ from scipy.special import chdtri, nctdtrit, ndtri, stdtrit
 
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.errors import DataError, require_probability
 from bayes_methcomp.fit.bands import interval_table
 from bayes_methcomp.model.sampling_distribution import HALF_NORMAL, Wald, robust_least_squares
-from bayes_methcomp.study.requirements import require_study
-from bayes_methcomp.study.study import Readings, Study
+from bayes_methcomp.study.study import Study
 
-MIN_SUBJECTS = 3
 MIN_FOR_REGRESSION = 8
 DESIGNS = {
     "single": "single pairs",
@@ -116,7 +114,8 @@ class BlandAltman(Displayed):
         cluster = pd.factorize(subject)[0]
         if cluster.max() + 1 < MIN_FOR_REGRESSION or np.ptp(average) == 0:
             raise DataError(
-                f"Regression-based limits need {MIN_FOR_REGRESSION} or more subjects at different levels. Use summary()."
+                f"Regression-based limits need {MIN_FOR_REGRESSION} or more subjects at "
+                "different levels. Use summary()."
             )
         terms, difference = (
             np.column_stack([np.ones(average.size), average]),
@@ -237,8 +236,10 @@ class BlandAltman(Displayed):
             and self.components.dfs[0] + 1 >= MIN_FOR_REGRESSION
         ):
             notes.append(
-                f"The differences have a slope of {number(self._lines()[0].estimate[1], 2)} on the average. Unequal replicate "
-                f"precision alone would give {number(expected, 2)}, and a subject effect adds to that, so judge proportional bias from a fit."
+                f"The differences have a slope of {number(self._lines()[0].estimate[1], 2)} "
+                "on the average. Unequal replicate "
+                f"precision alone would give {number(expected, 2)}, and a subject effect adds to "
+                "that, so judge proportional bias from a fit."
             )
         return notes
 
@@ -247,143 +248,3 @@ class BlandAltman(Displayed):
             f"{percent(self.coverage)} limits of agreement for {self.quantity}, from {DESIGNS[self.design]}"
         )
         return [title, self.summary(), f"95% confidence intervals ({self.interval}).", *self.notes()]
-
-
-def bland_altman(
-    study: Study,
-    *,
-    scale: str = "difference",
-    true_value: str = "auto",
-    interval: str = "auto",
-    coverage: float = 0.95,
-) -> BlandAltman:
-    """Compute Bland and Altman's limits of agreement. No replicates are needed.
-
-    Parameters
-    ----------
-    study : Study
-        The data.
-    scale : {"difference", "ratio", "log", "percent"}
-        New less reference; their ratio, analysed by its logarithm; that logarithm; or the
-        difference as a percentage of their average.
-    true_value : {"auto", "constant", "varying"}
-        Whether a subject's true value is the same for all its replicates, or only for each pair.
-        "auto" is "varying" for a study with occasions or times.
-    interval : {"auto", "exact", "mover", "approximate"}
-        Intervals for the limits. "auto" is exact for single pairs and MOVER for replicates;
-        "approximate" is Bland and Altman's.
-    coverage : float
-        The share of differences between the limits.
-
-    Returns
-    -------
-    BlandAltman
-
-    Examples
-    --------
-    >>> import bayes_methcomp as bmc
-    >>> bmc.bland_altman(bmc.simulate(seed=1)).summary().index.tolist()
-    ['mean_difference', 'lower_limit', 'upper_limit', 'sd_difference']
-    """
-    require_study(study)
-    require_choice("scale", scale, ("difference", "ratio", "log", "percent"))
-    require_choice("true_value", true_value, ("auto", "constant", "varying"))
-    require_choice("interval", interval, ("auto", "exact", "mover", "approximate"))
-    require_probability(coverage, "coverage")
-    if study.reference.units != study.new.units and scale in ("difference", "percent"):
-        raise DataError(
-            "The methods have different units, so their readings cannot be subtracted. Use scale='ratio'."
-        )
-    design = true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
-    if design == "constant":
-        raw = [method.select(study.seen_by_both[method.subject]) for method in study.methods.values()]
-    else:
-        raw = list(_simultaneous(study))
-    if (n_subjects := int((raw[0].count > 0).sum())) < MIN_SUBJECTS:
-        raise DataError(
-            f"Too few subjects: {n_subjects} have readings of both methods that can be paired, and limits need {MIN_SUBJECTS}."
-        )
-    if max(method.count.max() for method in raw) == 1:
-        design = "single"
-        raw = [method.select(np.argsort(method.subject)) for method in raw]
-    if interval == "auto":
-        interval = "exact" if design == "single" else "mover"
-    if interval == "exact" and design != "single":
-        raise DataError("Exact intervals exist only for single pairs. With replicates use interval='mover'.")
-
-    seen = raw[0].count > 0
-    subject = np.flatnonzero(seen) if design == "constant" else raw[0].subject
-    average = (
-        (raw[0].mean + raw[1].mean)[seen] / 2 if design == "constant" else (raw[0].value + raw[1].value) / 2
-    )
-    reference, new = (_rescaled(study, method, scale, subject, average, design) for method in raw)
-    if design == "constant":
-        difference = (new.mean - reference.mean)[seen]
-        components = _of_means(difference, reference, new)
-    else:
-        difference = new.value - reference.value
-        components = _of_pairs(replace(new, value=difference))
-    points = pd.DataFrame(
-        {
-            "subject": study.subjects[subject],
-            "average": average,
-            "difference": np.exp(difference) if scale == "ratio" else difference,
-        }
-    )
-    left_out = study.reference.value.size + study.new.value.size - reference.value.size - new.value.size
-    return BlandAltman(study, points, design, scale, interval, coverage, left_out, components)
-
-
-def _simultaneous(study: Study) -> tuple[Readings, Readings]:
-    if study.reference.time is not None and study.new.time is not None:
-        codes = np.unique(np.r_[study.reference.time, study.new.time], return_inverse=True)[1]
-        parts = zip(study.methods.values(), np.split(codes, [study.reference.value.size]), strict=True)
-        reference, new = (replace(method, replicate=code) for method, code in parts)
-        return replace(study, reference=reference, new=new).pairs
-    if not study.paired:
-        raise DataError(
-            "A varying true value needs to know which readings are pairs. Read the study with occasion=."
-        )
-    return study.pairs
-
-
-def _rescaled(
-    study: Study, method: Readings, scale: str, subject: np.ndarray, average: Floats, design: str
-) -> Readings:
-    if scale == "difference":
-        return method
-    basis = method.value
-    if scale == "percent":
-        basis = average[np.searchsorted(subject, method.subject)] if design == "constant" else average
-    if (bad := np.flatnonzero(basis <= 0)).size:
-        raise DataError(
-            f"scale={scale!r} needs positive {'averages' if scale == 'percent' else 'readings, for their logarithm'}, but subject "
-            f"{str(study.subjects[method.subject[bad[0]]])!r} has {basis[bad[0]]:g}. Use scale='difference'."
-        )
-    return replace(method, value=100 * method.value / basis if scale == "percent" else np.log(method.value))
-
-
-def _of_means(difference: Floats, *methods: Readings) -> Components:
-    """Bland and Altman (1999), section 5.2: add back what averaging the replicates took away."""
-    variances, dfs = [difference.var(ddof=1)], [difference.size - 1]
-    for method in methods:
-        count = method.count[method.count > 0]
-        if count.max() > 1:
-            variances.append((1 - np.mean(1 / count)) * method.within_variance)
-            dfs.append(count.sum() - count.size)
-    return Components(difference.mean(), variances[0] / difference.size, np.array(variances), np.array(dfs))
-
-
-def _of_pairs(differences: Readings) -> Components:
-    """Bland and Altman (2007): a one-way analysis of variance of the pairs' differences."""
-    seen = differences.count > 0
-    count, mean, total = differences.count[seen], differences.value.mean(), differences.value.size
-    between = np.sum(count * (differences.mean[seen] - mean) ** 2) / (count.size - 1)
-    if total == count.size:
-        return Components(mean, between / total, np.array([between]), np.array([total - 1]))
-    within, typical_count = differences.within_variance, (total - count @ count / total) / (count.size - 1)
-    mean_variance = (
-        max(between - within, 0) / typical_count * (count @ count) / total + min(within, between)
-    ) / total
-    variances = np.array([between, (typical_count - 1) * within]) / typical_count
-    return Components(mean, mean_variance, variances, np.array([count.size - 1, total - count.size]))

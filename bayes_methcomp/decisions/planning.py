@@ -139,7 +139,8 @@ def plan(
     if isinstance(assumed, Fit):
         if assumed.model.design == "time":
             raise DataError(
-                "A pilot with times does not say when new readings would be taken. Give assumed= as arguments of simulate."
+                "A pilot with times does not say when new readings would be taken. Give "
+                "assumed= as arguments of simulate."
             )
     else:
         for name in assumed or {}:
@@ -199,7 +200,7 @@ def _simulated(
 ) -> tuple[Floats, np.ndarray]:
     """Each study's interval width, NaN if it could not be fitted, and whether its verdict was clear."""
     widths, clear = np.full(studies, np.nan), np.full(studies, verdict is None)
-    options = {}
+    options: dict[str, Any] = {}
     if isinstance(assumed, Fit):
         options = {
             "sd": assumed.model.sd,
@@ -208,7 +209,7 @@ def _simulated(
     for index in range(studies):
         study = _draw(assumed, design, np.random.default_rng([seed, index]))
         try:
-            fit = fit_eb(study, draws=500, **options)  # type: ignore[arg-type]
+            fit = fit_eb(study, draws=500, **options)
         except DataError:
             continue
         if not fit.can_recalibrate and (

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import fdtrc, ndtri
 
 from bayes_methcomp.arrays import Floats, as_numbers, divide
+from bayes_methcomp.decisions.retest_forms import FORMS, Form
 from bayes_methcomp.display import Displayed, number, percent
 from bayes_methcomp.errors import DataError, require_choice, require_probability
 from bayes_methcomp.fit.bands import interval_table
@@ -19,54 +20,13 @@ from bayes_methcomp.model.sampling_distribution import (
     robust_least_squares,
     solve_scaled,
 )
-from bayes_methcomp.model.shapes import fractional_terms
 
-FORMS = ("sqrt", "proportional", "constant", "linear", "fractional")
 MAX_LEVELS = 2_000
 # Coefficient, its interval, and the zero-baseline threshold with its interval.
 SEVRUKOV = {
     "agatston": ((4.930, 4.77, 5.08), (11.6, 9.1, 14.7)),
     "volume": ((3.445, 3.33, 3.56), (9.5, 8.4, 14.0)),
 }
-
-
-@dataclass(frozen=True)
-class Form:
-    """The terms in which the mean absolute difference is linear."""
-
-    name: str
-    powers: tuple[float, ...] = ()
-    smallest: float = 0.0
-
-    @property
-    def labels(self) -> list[str]:
-        """A name for each term's coefficient."""
-        if self.name == "fractional":
-            repeated = self.powers[0] == self.powers[1]
-            first, second = (f"level^{power:g}" if power else "ln(level)" for power in self.powers)
-            return ["intercept", first, f"{second} * ln(level)" if repeated else second]
-        return {"constant": ["intercept"], "linear": ["intercept", "slope"]}.get(self.name, ["slope"])
-
-    def terms(self, level: Floats) -> Floats:
-        """A row of regressors for each level."""
-        one = np.ones_like(level)
-        if self.name == "fractional":
-            return np.column_stack([one, *fractional_terms(np.maximum(level, self.smallest), self.powers)])
-        columns = {
-            "sqrt": [np.sqrt(np.maximum(level, 0))],
-            "proportional": [level],
-            "constant": [one],
-            "linear": [one, level],
-        }
-        return np.column_stack(columns[self.name])
-
-    def require_domain(self, values: Floats, what: str) -> None:
-        """Refuse negative values where the form takes a root, a logarithm or a ratio."""
-        if self.name not in ("constant", "linear") and (negative := np.flatnonzero(values < 0)).size:
-            raise DataError(
-                f"form={self.name!r} cannot take negative values, but {what} has {values[negative[0]]:g} at position "
-                f"{negative[0]}. Use form='linear' or 'constant'."
-            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,7 +102,8 @@ class Repeatability(Displayed):
         lower, upper = interval or (np.nan, np.nan)
         if not 0 < coefficient < np.inf or (interval and not 0 < lower <= coefficient <= upper):
             raise DataError(
-                f"The coefficient must be positive and inside its interval; got {coefficient!r} and {interval!r}."
+                "The coefficient must be positive and inside its interval; got "
+                f"{coefficient!r} and {interval!r}."
             )
         scores = ndtri((np.arange(4000) + 0.5) / 4000) / ndtri(0.975)
         draws = coefficient + scores * np.where(scores < 0, coefficient - lower, upper - coefficient)
@@ -209,7 +170,8 @@ class Repeatability(Displayed):
         levels = as_numbers(at, "at")
         if levels.size > MAX_LEVELS:
             raise DataError(
-                f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use assess for many subjects."
+                f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use "
+                "assess for many subjects."
             )
         self.form.require_domain(levels, "at")
         return levels
@@ -331,12 +293,14 @@ class Repeatability(Displayed):
             self.form.require_domain(values, name)
             if self.non_negative and values.min() < 0:
                 raise DataError(
-                    f"{name} has {values.min():g}, but these limits are for a quantity that cannot be negative. Fit with non_negative=False."
+                    f"{name} has {values.min():g}, but these limits are for a quantity that cannot be "
+                    "negative. Fit with non_negative=False."
                 )
         lower, upper = self._limits(before)
         if (unbounded := (upper == 0) & (after > 0)).any():
             raise DataError(
-                f"Position {np.flatnonzero(unbounded)[0]} has a zero baseline, where this form allows no error at all and "
+                f"Position {np.flatnonzero(unbounded)[0]} has a zero baseline, where this "
+                "form allows no error at all and "
                 "there is no zero threshold. Give zero_threshold=, or use another form."
             )
         verdict = np.where(after > upper, "increase", np.where(after < lower, "decrease", "within error"))
@@ -414,7 +378,8 @@ class Repeatability(Displayed):
         sizes = np.bincount(codes[used] + 1)
         if (codes < 0).any() or sizes.size < 3 or sizes[1:].min() < 3:
             raise DataError(
-                "group_test needs a label for every pair, and two or more groups with three or more non-zero pairs each."
+                "group_test needs a label for every pair, and two or more groups with "
+                "three or more non-zero pairs each."
             )
         dummies = (codes[used, None] == np.arange(1, sizes.size - 1)).astype(float)
         if self.as_published:
@@ -445,13 +410,17 @@ class Repeatability(Displayed):
         notes = [f"A change is judged against the coefficient at {level}."]
         if self.zero_threshold is not None:
             notes.append(
-                f"From a baseline of zero, a follow-up above {number(self.zero_threshold['estimate'].iloc[0], 3)} is an increase."
+                "From a baseline of zero, a follow-up above "
+                f"{number(self.zero_threshold['estimate'].iloc[0], 3)} is an increase."
             )
         return notes + [f"Left out, {reason}: {count:,}." for reason, count in self.left_out.items()]
 
     def _parts(self, prob: float = 0.95) -> list[str | pd.DataFrame]:
         source = "a published coefficient" if self.pairs is None else f"{len(self.pairs):,} pairs"
-        title = f"{percent(self.coverage)} repeatability from {source}, form {self.form.name!r}, with {percent(prob)} {self.interval_kind} intervals"
+        title = (
+            f"{percent(self.coverage)} repeatability from {source}, form {self.form.name!r}, with "
+            f"{percent(prob)} {self.interval_kind} intervals"
+        )
         return [title, self.summary(prob), *self.notes()]
 
 

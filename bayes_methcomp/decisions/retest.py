@@ -8,13 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
 from bayes_methcomp.arrays import Floats, as_numbers, divide
-from bayes_methcomp.decisions.repeatability import (
-    FORMS,
-    Form,
-    Repeatability,
-    require_equal_lengths,
-    threshold_table,
-)
+from bayes_methcomp.decisions.repeatability import Repeatability, require_equal_lengths, threshold_table
+from bayes_methcomp.decisions.retest_forms import FORMS, Form
 from bayes_methcomp.errors import DataError, FitWarning, listing, require_choice, require_probability
 from bayes_methcomp.model.sampling_distribution import (
     HALF_NORMAL,
@@ -113,11 +108,13 @@ def fit_repeatability(
     informative = ((pairs["first"] != 0) | (pairs["second"] != 0)).to_numpy() | has_negative
     if informative.sum() < MIN_PAIRS or pairs["average"][informative].nunique() < 4:
         raise DataError(
-            f"Too few pairs: {informative.sum()} have a reading other than zero, and a fit needs {MIN_PAIRS} at four or more levels."
+            f"Too few pairs: {informative.sum()} have a reading other than zero, and a fit "
+            f"needs {MIN_PAIRS} at four or more levels."
         )
     if not pairs["difference"].any():
         raise DataError(
-            "The two readings are identical in every pair, so they show no error. Check that one was not copied."
+            "The two readings are identical in every pair, so they show no error. "
+            "Check that one was not copied."
         )
     used = pairs if as_published else pairs[informative]
     left_out["pairs of two zeros, from the regression only"] = len(pairs) - len(used)
@@ -139,7 +136,10 @@ def fit_repeatability(
     simple = forms["aic"].drop("fractional", errors="ignore")
     chosen = candidates[str(simple.drop(empty, errors="ignore").idxmin()) if form == "auto" else form]
     if chosen.name in empty:
-        message = f"With form={chosen.name!r} the limits are wider than any possible difference, so no change can be detected. Try form='sqrt'."
+        message = (
+            f"With form={chosen.name!r} the limits are wider than any possible difference, so no "
+            "change can be detected. Try form='sqrt'."
+        )
         warnings.warn(message, FitWarning, stacklevel=2)
 
     rng, wald = np.random.default_rng(seed), fits[chosen.name]
@@ -186,7 +186,8 @@ def _from_study(
     method = method.select(np.lexsort((method.replicate, method.subject)))
     if (replicated := method.count > 1).sum() < MIN_PAIRS:
         raise DataError(
-            f"{method.name} has replicates for {replicated.sum()} subjects, and repeatability needs {MIN_PAIRS}."
+            f"{method.name} has replicates for {replicated.sum()} subjects, and "
+            f"repeatability needs {MIN_PAIRS}."
         )
     readings = np.full((2, study.n_subjects), np.nan)
     readings[:, replicated] = method.value[
@@ -262,7 +263,7 @@ def _posterior(form: Form, level: Floats, spread: Floats, rng: np.random.Generat
         ends = form.terms(np.array([level.min(), level.max()]))
         bounds = np.array([-8.0, 8.0])
         for _ in range(3):
-            log_ratio = np.linspace(*bounds, 201)
+            log_ratio = np.linspace(bounds[0], bounds[1], 201)
             shapes = np.linalg.solve(ends, np.exp(np.outer([-0.5, 0.5], log_ratio))).T
             log_mass = _marginal(shapes, terms, spread)[0] - (log_ratio / 3) ** 2 / 2
             held = np.flatnonzero(log_mass > log_mass.max() - 12)

@@ -75,7 +75,8 @@ class Agreement(Estimates):
         reference, new = self.study.reference, self.study.new
         if method == "new" and reference.units != new.units:
             raise DataError(
-                f"{new.name} ({new.units}) and {reference.name} ({reference.units}) have different units, so their "
+                f"{new.name} ({new.units}) and {reference.name} ({reference.units}) "
+                "have different units, so their "
                 "readings cannot be subtracted. Use method='recalibrated'."
             )
 
@@ -316,9 +317,8 @@ class Agreement(Estimates):
                 extrapolated=(levels < model.low) | (levels > model.high),
             )
 
-        even = model.trait_warp.inverse(
-            np.linspace(*model.trait_warp(np.array([model.low, model.high])), 101)
-        )
+        low, high = model.trait_warp(np.array([model.low, model.high]))
+        even = model.trait_warp.inverse(np.linspace(low, high, 101))
         curve = judged(np.clip(even, model.low, model.high))
         edges = np.flatnonzero(np.diff(np.r_[False, curve["verdict"] == VERDICTS[2], False])).reshape(-1, 2)
         name = f"{'recalibrated ' if method == 'recalibrated' else ''}{self.study.new.name}"

@@ -22,7 +22,7 @@ class Calibration(Estimates):
     """The methods of a Fit that take new readings."""
 
     def _inverse_band(self, readings: Floats, prob: float) -> pd.DataFrame:
-        """Read each reading off the mean curve and off both edges of its band; infinite where one is never reached."""
+        """Invert the mean curve and both edges of its band; infinite where a reading is never reached."""
         self._require_method("recalibrated")
         model, half = self.model, 250
         width = np.subtract(*np.nanquantile(self.levels, [0.75, 0.25])) or model.high - model.low
@@ -75,7 +75,8 @@ class Calibration(Estimates):
         if (unreached := np.isinf(table["estimate"])).any():
             raise DataError(
                 f"The fitted curve cannot be inverted for {unreached.sum()} of the readings, such as "
-                f"{number(table.index[unreached][0])}: it levels off, turns back or ends before reaching them. "
+                f"{number(table.index[unreached][0])}: it levels off, turns back or "
+                "ends before reaching them. "
                 "Leave them out, or extend the study's range."
             )
         return table

@@ -15,7 +15,8 @@ from bayes_methcomp.fit.residuals import Residuals
 from bayes_methcomp.model.sampling_distribution import least_squares
 from bayes_methcomp.study.contrasts import own_line
 
-# Each check's false-alarm rate. A fault must also be large enough to matter, since a large study detects anything.
+# Each check's false-alarm rate. A fault must also be large enough to matter, since a large study detects
+# anything.
 ALARM = 0.01
 MIN_BEND = 0.15
 MIN_SD_MISFIT = 0.1
@@ -57,7 +58,10 @@ class Checks(Displayed):
     def sentences(self) -> list[str]:
         """Return a line per check."""
         return [
-            f"{'Passed' if row.passed else 'ATTENTION'}, {str(row.Index).replace('_', ' ')}: {row.finding} {row.remedy}".strip()
+            (
+                f"{'Passed' if row.passed else 'ATTENTION'}, "
+                f"{str(row.Index).replace('_', ' ')}: {row.finding} {row.remedy}"
+            ).strip()
             for row in self.table.itertuples()
         ]
 
@@ -122,10 +126,17 @@ def _linearity(fit: Estimates, residuals: Residuals) -> Finding:
     worst = np.abs(bend).argmax()
     if p_value > ALARM or abs(bend[worst]) < MIN_BEND:
         return Finding(True, f"The bias follows the {shape}.", "", p_value)
-    finding = f"The bias departs from the {shape}, by about {number(abs(bend[worst]) * sd[worst], 2)} near {number(levels[worst], 3)}."
+    finding = (
+        f"The bias departs from the {shape}, by about "
+        f"{number(abs(bend[worst]) * sd[worst], 2)} near {number(levels[worst], 3)}."
+    )
     remedy = "Report bias level by level, or restrict the range."
     if fit.model.bias == "linear" and fit.model.design == "plain":
-        remedy = f"Refit with bias={'monotone' if fit.estimator == 'bayes' else 'fractional'!r}, or restrict the range."
+        remedy = (
+            "Refit with "
+            f"bias={'monotone' if fit.estimator == 'bayes' else 'fractional'!r}, or "
+            "restrict the range."
+        )
     return Finding(False, finding, remedy, p_value)
 
 
@@ -183,7 +194,7 @@ def _drift(fit: Estimates, residuals: Residuals) -> Finding | None:
         spread = method.total(place**2)
         if (usable := spread > 0).any():
             scores = method.total(place * residuals.standardised[role])[usable] / np.sqrt(spread[usable])
-            step = place @ own_line(fit.study, method).residual / spread.sum()
+            step = float(place @ own_line(fit.study, method).residual / spread.sum())
             tests.append(
                 (_mean_is_zero(scores) if abs(scores.mean()) >= MIN_DRIFT else 1.0, step, method.name)
             )
@@ -193,8 +204,10 @@ def _drift(fit: Estimates, residuals: Residuals) -> Finding | None:
         return Finding(True, "Readings do not drift from one replicate to the next.", "", p_value)
     return Finding(
         False,
-        f"Readings of {name} {'rise' if step > 0 else 'fall'} by {number(abs(step), 2)} per replicate, which inflates its SD.",
-        "If the subjects changed, read the study with time= or occasion=; if the instrument settled, drop its first reading.",
+        f"Readings of {name} {'rise' if step > 0 else 'fall'} by {number(abs(step), 2)} "
+        "per replicate, which inflates its SD.",
+        "If the subjects changed, read the study with time= or occasion=; if the "
+        "instrument settled, drop its first reading.",
         p_value,
     )
 
@@ -216,7 +229,8 @@ def _linkage(fit: Estimates, residuals: Residuals) -> Finding | None:
         return Finding(True, "The two methods' replicates vary independently.", "", p_value)
     return Finding(
         False,
-        f"The k-th readings of the two methods move together (correlation {correlation:.2f}), so the true value "
+        "The k-th readings of the two methods move together (correlation "
+        f"{correlation:.2f}), so the true value "
         "changed between them and both SDs are overstated.",
         "If they were simultaneous, read the study with occasion=.",
         p_value,
@@ -224,7 +238,7 @@ def _linkage(fit: Estimates, residuals: Residuals) -> Finding | None:
 
 
 def _prior_sensitivity(fit: Estimates) -> Finding | None:
-    """Power scaling: a posterior moment's derivative in a prior's power is its covariance with the log prior."""
+    """Power scaling: a moment's derivative in a prior's power is its covariance with the log prior."""
     if fit.priors is None:
         return None
     curves = fit._curves(np.array([fit.model.centre]))
@@ -234,6 +248,8 @@ def _prior_sensitivity(fit: Estimates) -> Finding | None:
         "the reference's SD": curves.sd("reference"),
         "the new method's SD": curves.sd("new"),
     }
+    # A prior that pins its parameter down no longer moves the others, so that parameter is watched too.
+    results |= {name: fit.draws[name][:, None] for name in fit.settings["priors"]}
     scores = np.hstack(list(results.values()))
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-300)
     kernels = fit.priors.log_kernels(fit.draws)

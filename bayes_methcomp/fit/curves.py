@@ -19,7 +19,7 @@ METHODS = ("reference", "new", "recalibrated")
 class Curves:
     """The model's curves at some levels, under some parameters.
 
-    Readings are recalibrated with the `applied` parameters, whose error is then the recalibrated method's bias.
+    Readings are recalibrated with the `applied` parameters, whose error is the bias that remains.
     """
 
     model: Model

@@ -261,7 +261,8 @@ class Estimates:
             modelled = self.estimator == "bayes" and self.study.new.count.max() > 1
             if not modelled:
                 raise DataError(
-                    f"This fit has only the total error of {self.study.new.name}. Splitting it needs replicates "
+                    f"This fit has only the total error of {self.study.new.name}. "
+                    "Splitting it needs replicates "
                     "of that method (three or more with time=) and as_published=False. Use component='total'."
                 )
         return self._table(lambda curves: curves.sd(method, component), at, prob, simultaneous)

@@ -33,7 +33,7 @@ class Fit(Agreement, Calibration, Displayed):
     draws : dict
         An array per parameter: posterior draws, or draws from the sampling distribution.
     levels : numpy.ndarray
-        Each subject's estimated true value: its posterior mean, or its BLUP (NaN without a reference reading).
+        Each subject's estimated true value: its posterior mean, or its BLUP (NaN if it has none).
     priors : Priors or None
         Of a Bayesian fit.
     sampling : Sampling or None

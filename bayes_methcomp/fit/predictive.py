@@ -17,9 +17,9 @@ def replicate_study(model: Model, design: Study, params: dict[str, float], rng: 
         return lambda x: formula(name, params, model.basis(x)) + 0 * x
 
     levels = model.trait_quantiles(params, rng.standard_normal(design.n_subjects))
-    trends = np.zeros(levels.size)
+    trends: Floats = np.zeros(levels.size)
     if model.design == "time":
-        trends = rng.normal(model.trend_mean(params, model.basis(levels)), params["trend_sd"])
+        trends = rng.normal(model.trend_mean(params, model.basis(levels)), params["trend_sd"], levels.size)
     truth = Truth(
         true_values=levels,
         trends=trends,

@@ -47,7 +47,8 @@ class Residuals:
             )
             of_new = replicate["new"][pair.subject] * pair.new_weight + effect["new"][pair.subject]
             self.gap_sd = np.sqrt(of_new + slope**2 * of_reference)
-            # This combination of the methods is uncorrelated with their gap, so plots against it do not mislead.
+            # This combination of the methods is uncorrelated with their gap, so plots against it do not
+            # mislead.
             gain = slope * of_reference / self.gap_sd**2
             self.gap_levels = pair.reference + gain * self.gap
             if model.design != "time":

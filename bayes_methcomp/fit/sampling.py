@@ -83,7 +83,8 @@ class Sampling:
             problems.append(f"{ess.idxmin()} has only {ess.min():.0f} effective draws: raise draws.")
         if not self.quadrature_error <= MAX_QUADRATURE_ERROR:
             problems.append(
-                f"Integration over the true values is inexact (log-likelihood error {self.quadrature_error:.2g}): "
+                "Integration over the true values is inexact (log-likelihood error "
+                f"{self.quadrature_error:.2g}): "
                 "look for gross outliers, or try another sd= or trait=."
             )
         return problems

@@ -45,11 +45,13 @@ def load(path: PathLike) -> Fit:
             found = tree.attrs.get("bayes_methcomp_format")
             if found is None:
                 raise DataError(
-                    f"{path.name} is a netCDF file, but not a fit saved by bayes_methcomp. Use a file from Fit.save."
+                    f"{path.name} is a netCDF file, but not a fit saved by bayes_methcomp. "
+                    "Use a file from Fit.save."
                 )
             if found > FORMAT_VERSION:
                 raise DataError(
-                    f"{path.name} has format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade bayes_methcomp."
+                    f"{path.name} has format {found}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade bayes_methcomp."
                 )
             return _from_tree(tree.load())
     except DataError:
@@ -65,7 +67,7 @@ def _revived(fields: dict[str, Any]) -> Any:
     return family(**{name: value for name, value in fields.items() if name != "family"}) if family else fields
 
 
-def _from_tree(tree: xr.DataTree) -> Fit:
+def _from_tree(tree: Any) -> Fit:
     saved = json.loads(tree.attrs["bayes_methcomp"], object_hook=_revived)
     design, subjects = tree["constant_data"], tree["true_values"]["subject"].values
 
@@ -85,7 +87,7 @@ def _from_tree(tree: xr.DataTree) -> Fit:
             **arrays,
         )
 
-    fields = {
+    fields: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in saved["model"].items()
     }
     fields["trait_warp"] = Warp(**fields["trait_warp"])

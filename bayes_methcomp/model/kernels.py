@@ -49,7 +49,8 @@ def _log_integrand(
 def _exponentiate(logs: Floats, size: int, peak: float, masses: Floats) -> float:
     total = 0.0
     for node in range(size):
-        # exp(x) as a Taylor series of x / 64, squared six times: within 1e-11, and unlike libm's it vectorises.
+        # exp(x) as a Taylor series of x / 64, squared six times: within 1e-11, and unlike libm's it
+        # vectorises.
         x = max(logs[node] - peak, -40.0) / 64
         mass = 1 + x * (
             1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040)))))

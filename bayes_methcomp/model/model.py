@@ -107,7 +107,7 @@ class Model:
     def basis(self, x: Floats, new_time: Floats | float = 0.0) -> dict[str, Floats]:
         """Everything the formulas need of these true values. Constants have no dimension.
 
-        If the new method was used `new_time` later, its SDs are those of where a subject typically is by then.
+        If the new method was used `new_time` later, its SDs are taken at the level typical by then.
         """
         basis = {
             "x": x,

@@ -36,7 +36,8 @@ def place_model(
         if needs_positive and low <= 0:
             raise DataError(
                 f"{option} needs positive true values, but the reference's mean for subject "
-                f"{str(study.subjects[seen][means.argmin()])!r} is {low:g}. Use the default, which allows any sign."
+                f"{str(study.subjects[seen][means.argmin()])!r} is {low:g}. Use the "
+                "default, which allows any sign."
             )
     line = own_line(study, study.reference)
     warp = Warp(0.0, 0.0 if trait == "lognormal" else np.inf)
@@ -63,5 +64,5 @@ def place_model(
         typical_trend=float(divide(line.slope @ line.time_squares, line.time_squares.sum())),
         trait_warp=warp,
         trait_knots=tuple(knots.tolist()) if shaped and trait == "flexible" else (),
-        bias_knots=tuple(np.linspace(*inner, 6)[1:-1].tolist()) if bias == "monotone" else (),
+        bias_knots=tuple(np.linspace(inner[0], inner[1], 6)[1:-1].tolist()) if bias == "monotone" else (),
     )

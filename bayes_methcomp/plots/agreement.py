@@ -152,7 +152,7 @@ def plot_true_value(
     """
     by_name, canvas = named(fits), Canvas(ax)
     for index, (name, fit) in enumerate(by_name.items()):
-        levels = np.linspace(*np.nanquantile(fit.levels, [0, 1]), 31)
+        levels = np.linspace(np.nanmin(fit.levels), np.nanmax(fit.levels), 31)
         # The ends may fall a hair outside the range.
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             table = fit.true_value(

@@ -17,7 +17,8 @@ from bayes_methcomp.decisions.comparison import (
     require_same_data,
     side_by_side,
 )
-from bayes_methcomp.decisions.differences import BlandAltman, bland_altman
+from bayes_methcomp.decisions.differences import BlandAltman
+from bayes_methcomp.decisions.pairing import bland_altman
 from bayes_methcomp.decisions.retest import fit_repeatability
 from bayes_methcomp.display import percent
 from bayes_methcomp.errors import DataError, require_probability
@@ -196,7 +197,8 @@ class _Builder:
         self._table("by_level", f"By true value ({fit.label})", pd.concat(tables, names=["quantity"]))
         self._figure(
             "bias",
-            "Bias plot. The gap between the two coloured lines is the bias, drawn in black on the right scale.",
+            "Bias plot. The gap between the two coloured lines is the bias, drawn "
+            "in black on the right scale.",
             fit_plots.plot_bias,
             fits,
             **band,
@@ -368,7 +370,8 @@ class _Builder:
     def methods(self, limits: BlandAltman | None, verdict: Verdict | None) -> None:
         counts = self.study.summary()["per_subject"]
         opening = (
-            f"We compared {self.study.new.name} with the reference {self.study.reference.name} in {self.study.n_subjects:,} subjects, "
+            f"We compared {self.study.new.name} with the reference {self.study.reference.name} "
+            f"in {self.study.n_subjects:,} subjects, "
             f"with {counts['new']} and {counts['reference']} readings per subject."
         )
         self._section(

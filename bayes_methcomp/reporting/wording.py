@@ -35,7 +35,8 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
             "reads high" if bias["lower"] > 0 else "reads low" if bias["upper"] < 0 else "shows no clear bias"
         )
         findings.append(
-            f"At a true value of {number(centre, 3)}{units}, {new.name} {direction}: its bias is {with_interval(bias)}{units}."
+            f"At a true value of {number(centre, 3)}{units}, {new.name} {direction}: its "
+            f"bias is {with_interval(bias)}{units}."
         )
     if fit.model.bias == "linear":
         slope = summary.loc["proportional_bias"]
@@ -45,13 +46,16 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
             else "changes with the level"
         )
         findings.append(
-            f"The differential bias is {with_interval(summary.loc['differential_bias'])}{_in(new.units)} and the proportional "
+            "The differential bias is "
+            f"{with_interval(summary.loc['differential_bias'])}{_in(new.units)} and the "
+            "proportional "
             f"bias {with_interval(slope)}"
             + (f", so the bias {change}." if reference.units == new.units else ".")
         )
     else:
         findings.append(
-            f"The bias follows a curve, whose slope at that level is {with_interval(summary.loc['slope_at_centre'])}."
+            "The bias follows a curve, whose slope at that level is "
+            f"{with_interval(summary.loc['slope_at_centre'])}."
         )
     if not fit.can_recalibrate:
         return [*findings, f"The slope cannot be told from zero, so {new.name} cannot be recalibrated."]
@@ -64,8 +68,10 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
         else "not clearly different in precision from"
     )
     findings.append(
-        f"After recalibration, {new.name} is {verdict} {reference.name} at {number(centre, 3)}{units}: their error SDs are "
-        f"{with_interval(summary.loc['recalibrated_sd'])} and {with_interval(summary.loc['reference_sd'])}{units}."
+        f"After recalibration, {new.name} is {verdict} {reference.name} at "
+        f"{number(centre, 3)}{units}: their error SDs are "
+        f"{with_interval(summary.loc['recalibrated_sd'])} and "
+        f"{with_interval(summary.loc['reference_sd'])}{units}."
     )
     return findings
 
@@ -74,8 +80,10 @@ def agreement_finding(limits: BlandAltman, prob: float) -> str:
     """What the classical limits say."""
     summary = limits.summary(prob)
     return (
-        f"By Bland and Altman's method, {limits.quantity} averages {with_interval(summary.loc['mean_difference'])}, and "
-        f"{percent(limits.coverage)} of single comparisons lie between {number(summary.at['lower_limit', 'estimate'], 3)} "
+        f"By Bland and Altman's method, {limits.quantity} averages "
+        f"{with_interval(summary.loc['mean_difference'])}, and "
+        f"{percent(limits.coverage)} of single comparisons lie between "
+        f"{number(summary.at['lower_limit', 'estimate'], 3)} "
         f"and {number(summary.at['upper_limit', 'estimate'], 3)}."
     )
 
@@ -92,10 +100,16 @@ def _estimator(fit: Fit) -> str:
         correction = (
             "as published"
             if fit.settings["as_published"]
-            else "with jackknife intervals over both stages and SDs corrected for the error of the predicted true values"
+            else (
+                "with jackknife intervals over both stages and SDs corrected for the "
+                "error of the predicted true values"
+            )
         )
         variances = "by decile" if fit.settings["first_stage"] == "deciles" else "pooled"
-        return f"We used Taffé's (2018) two-stage empirical-Bayes estimator (REML, error variance {variances}), {correction}, modelling {shared}."
+        return (
+            "We used Taffé's (2018) two-stage empirical-Bayes estimator (REML, error variance "
+            f"{variances}), {correction}, modelling {shared}."
+        )
     effect = {
         "new": "a subject effect for the new method",
         "both": "equal subject effects for both methods",
@@ -105,10 +119,14 @@ def _estimator(fit: Fit) -> str:
         f", except those we set for {', '.join(fit.settings['priors'])}" if fit.settings["priors"] else ""
     )
     return (
-        f"We fitted a Bayesian joint model of {shared}, with {'Student t' if model.errors == 'student' else 'normal'} errors, "
-        f"{effect[model.subject_effect]} and a {model.trait} distribution of true values, which were integrated out numerically. "
-        f"Priors were weak and scaled to the data{replaced}. We drew {fit.sampling.chains} chains of {fit.settings['draws']:,} by NUTS "
-        f"(PyMC {fit.versions['pymc']}, nutpie {fit.versions['nutpie']}; seed {fit.settings['seed']}): {fit.sampling.describe()}"
+        f"We fitted a Bayesian joint model of {shared}, with "
+        f"{'Student t' if model.errors == 'student' else 'normal'} errors, "
+        f"{effect[model.subject_effect]} and a {model.trait} distribution of true values, "
+        "which were integrated out numerically. "
+        f"Priors were weak and scaled to the data{replaced}. We drew {fit.sampling.chains} "
+        f"chains of {fit.settings['draws']:,} by NUTS "
+        f"(PyMC {fit.versions['pymc']}, nutpie {fit.versions['nutpie']}; seed "
+        f"{fit.settings['seed']}): {fit.sampling.describe()}"
     )
 
 
@@ -127,7 +145,8 @@ def methods_paragraph(
         sentences += [f"{truth}, and the reference as unbiased.", *map(_estimator, fits.values())]
     if limits:
         sentences.append(
-            f"Limits of agreement followed Bland and Altman for {DESIGNS[limits.design]}, with {INTERVALS[limits.interval]} intervals."
+            f"Limits of agreement followed Bland and Altman for {DESIGNS[limits.design]}, with "
+            f"{INTERVALS[limits.interval]} intervals."
         )
     if verdict:
         sentences.append(f"The criterion of acceptability was {verdict.criterion}.")

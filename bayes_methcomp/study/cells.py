@@ -58,7 +58,8 @@ def places(cells: pd.DataFrame, flagged: np.ndarray, most: int = 5) -> str:
     """Name the first few flagged cells, by value, row and column."""
     rows, columns = np.nonzero(flagged.reshape(cells.shape))
     named = [
-        f"{as_text(cells.iat[row, column])[:40]!r} in row {cells.index[row]}, column {cells.columns[column]!r}"
+        f"{as_text(cells.iat[row, column])[:40]!r} in row {cells.index[row]}, "
+        f"column {cells.columns[column]!r}"
         for row, column in zip(rows[:most], columns[:most], strict=True)
     ]
     return "; ".join(named) + (f"; and {rows.size - most:,} more" if rows.size > most else "")
@@ -115,8 +116,10 @@ def parse_numbers(cells: pd.DataFrame, spelling: Spelling) -> tuple[Floats, np.n
         unread = spread(~fits[mark] & ~absent) & ~censored
         if unread.any():
             raise DataError(
-                f"Not a finite number: {places(cells, unread)}. Correct these cells or empty them. If they mean "
-                "'no reading', list them in missing=; if they are a second header row, name both rows in header=."
+                f"Not a finite number: {places(cells, unread)}. Correct these cells or "
+                "empty them. If they mean "
+                "'no reading', list them in missing=; if they are a second header row, "
+                "name both rows in header=."
             )
         plain = (
             text.where(fits[mark])
@@ -208,7 +211,8 @@ def _dates(text: pd.Series, codes: Ints, column: pd.Series, dayfirst: bool | Non
         dayfirst = bool((parts[0] > 12).any())
         if not dayfirst and not (parts[1] > 12).any():
             raise DataError(
-                f"{places(column.to_frame(), numeric.to_numpy()[codes], 1)} could have the day or the month first. "
+                f"{places(column.to_frame(), numeric.to_numpy()[codes], 1)} could have "
+                "the day or the month first. "
                 "Pass dayfirst=True or dayfirst=False."
             )
     dates = pd.to_datetime(text.where(~numeric), format="mixed", errors="coerce", utc=True)
@@ -220,6 +224,8 @@ def _dates(text: pd.Series, codes: Ints, column: pd.Series, dayfirst: bool | Non
     unread = (dates.isna() & text.notna()) | (parts[1 if dayfirst else 0] > 12)
     if unread.any():
         raise DataError(
-            f"Not a date or a number: {places(column.to_frame(), unread.to_numpy()[codes])}. Write dates as 2026-12-31."
+            "Not a date or a number: "
+            f"{places(column.to_frame(), unread.to_numpy()[codes])}. Write dates as "
+            "2026-12-31."
         )
     return dates

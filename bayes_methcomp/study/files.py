@@ -138,7 +138,7 @@ def _heads(rows: Iterator[list[str]]) -> bool:
 def _from_workbook(path: Path, wanted: list[Hashable], sheet: str | int | None, header: Header) -> Table:
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+    with CalamineWorkbook.from_path(path) as book:
         names = book.sheet_names
         if sheet is not None:
             chosen = [name for name in names if folded(name) == folded(sheet)]
@@ -148,7 +148,10 @@ def _from_workbook(path: Path, wanted: list[Hashable], sheet: str | int | None, 
                     f"{path.name} has no sheet {sheet!r}. It has {listing(names)}, numbered from 1."
                 )
             names = chosen[:1]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in names
+        }
     found = {name: _best_row(rows[:HEADER_SEARCH_ROWS], wanted)[1] for name, rows in sheets.items() if rows}
     if not found:
         raise DataError(f"{path.name} is empty.")
@@ -193,7 +196,10 @@ def _from_rows(
     names, last = _joined([top[number - 1] for number in numbers]), max(numbers)
     remedy = "Rename one of them."
     if header is None and (rows_of_words := _header_block(top, last)):
-        remedy = f"The header seems to take several rows: header={rows_of_words} joins them into one name per column."
+        remedy = (
+            f"The header seems to take several rows: header={rows_of_words} joins "
+            "them into one name per column."
+        )
     positions = _positions(names, wanted, remedy, several_rows=remedy.startswith("The header"))
 
     width, kept, row_numbers, empty = len(names), [], [], 0
@@ -262,7 +268,8 @@ def _positions(
         if not matches:
             present = listing(dict.fromkeys(filter(None, map(as_text, names))), 40)
             raise DataError(
-                f"There is no column {name!r}. The columns are {present}.{f' {remedy}' if several_rows else ''}"
+                f"There is no column {name!r}. The columns are "
+                f"{present}.{f' {remedy}' if several_rows else ''}"
             )
         if len(matches) > 1:
             raise DataError(f"{len(matches)} columns are named {name!r}. {remedy}")

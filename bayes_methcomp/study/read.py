@@ -108,6 +108,8 @@ def read_study(
     """
     require_choice("repeated_rows", repeated_rows, ("error", "pool"))
     require_choice("label_case", label_case, ("error", "same", "different"))
+    if names is not None and (isinstance(names, str) or len(names) != 2):
+        raise DataError(f"names= takes two names, the reference's and the new method's; got {names!r}.")
     if time is not None and occasion not in (None, False):
         raise DataError(
             "time= and occasion= cannot be combined. Use time= for a trend, occasion= for simultaneous pairs."
@@ -121,7 +123,8 @@ def read_study(
     roles = [name for name in (subject, method, order_column, time) if name is not None]
     if shared := [name for name in roles if name in value_columns]:
         raise DataError(
-            f"The column {shared[0]!r} is given for readings and for something else. Give each column one role."
+            f"The column {shared[0]!r} is given for readings and for something "
+            "else. Give each column one role."
         )
     table = read_table(source, roles + value_columns, sheet, header)
     spelling = Spelling(decimal, censored, missing, table.separator)
@@ -221,13 +224,15 @@ def _require_layout(groups: list[list[Hashable]], subject: object, method: objec
         raise DataError("reference= and new= must each name at least one column or method.")
     if len(set(names)) < len(names):
         raise DataError(
-            f"reference= and new= name the same thing twice ({listing(names)}): identical columns cannot be compared."
+            f"reference= and new= name the same thing twice ({listing(names)}): "
+            "identical columns cannot be compared."
         )
     if method is None and value is None:
         return False
     if None in (subject, method, value) or len(names) > 2:
         raise DataError(
-            "With a row per reading, give subject=, method= and value=, and one name each for reference= and new=."
+            "With a row per reading, give subject=, method= and value=, and one name "
+            "each for reference= and new=."
         )
     return True
 
@@ -245,7 +250,8 @@ def _method_rows(
     for name in names:
         if spelled(name) not in spellings:
             raise DataError(
-                f"There is no method {name!r} in the column {method!r}. It has {listing(filter(None, labels))}."
+                f"There is no method {name!r} in the column {method!r}. It has "
+                f"{listing(filter(None, labels))}."
             )
     rows = np.array([(spellings == spelled(name))[codes] for name in names])
     blank = (labels == "")[codes]
@@ -268,13 +274,16 @@ def _subjects(column: pd.Series, used: np.ndarray, label_case: str) -> tuple[Int
     unlabelled = (labels == "") | (doubtful & (rows > rows[~doubtful].max(initial=0)))
     if (flagged := unlabelled[codes] & used).any():
         raise DataError(
-            f"A reading has no subject: {places(column.to_frame(), flagged)}. Give every row its subject's label."
+            f"A reading has no subject: {places(column.to_frame(), flagged)}. Give "
+            "every row its subject's label."
         )
     if label_case == "different" or lowered.is_unique:
         return codes, labels
     if label_case == "error":
         raise DataError(
-            f"The subject labels {listing(labels[lowered.isin(lowered[lowered.duplicated()][:1])])} differ only in letter case. "
+            "The subject labels "
+            f"{listing(labels[lowered.isin(lowered[lowered.duplicated()][:1])])} differ only "
+            "in letter case. "
             "Pass label_case='same' if they are one subject, or label_case='different'."
         )
     return lowered.factorize()[0][codes], labels[~lowered.duplicated()]

@@ -40,8 +40,10 @@ def require_fittable(study: Study) -> None:
         )
     if (replicated := int((reference.count > 1).sum())) < MIN_REPLICATED:
         raise DataError(
-            f"The reference {reference.name} has replicates for {replicated} subjects, so its error cannot be "
-            f"told from the true values. Measure at least {MIN_REPLICATED} subjects twice or more with it, or "
+            f"The reference {reference.name} has replicates for {replicated} "
+            "subjects, so its error cannot be "
+            f"told from the true values. Measure at least {MIN_REPLICATED} subjects "
+            "twice or more with it, or "
             "use bland_altman, which needs no replicates."
         )
     require_distinct(study)
@@ -70,8 +72,10 @@ def _require_shared_occasions(study: Study) -> None:
     shared = study.pairs[0].count
     if (shared > 1).sum() < MIN_REPLICATED or (shared > 0).sum() < MIN_SUBJECTS:
         raise DataError(
-            f"Linked replicates need at least {MIN_SUBJECTS} subjects with an occasion shared by both methods, "
-            f"and {MIN_REPLICATED} with two or more; the study has {(shared > 0).sum()} and {(shared > 1).sum()}. "
+            f"Linked replicates need at least {MIN_SUBJECTS} subjects with an "
+            "occasion shared by both methods, "
+            f"and {MIN_REPLICATED} with two or more; the study has "
+            f"{(shared > 0).sum()} and {(shared > 1).sum()}. "
             "Give simultaneous readings the same occasion, or leave out occasion=."
         )
 
@@ -83,7 +87,7 @@ def _require_variation(study: Study, method: Readings) -> None:
             "Check the column, and include subjects from across the range."
         )
     line = own_line(study, method)
-    if line.df.sum() > 0 and line.squares.sum() <= 1e-22 * np.sum(method.value**2):
+    if line.df.sum() >= MIN_REPLICATED and line.squares.sum() <= 1e-22 * np.sum(method.value**2):
         raise DataError(
             f"The replicates of {method.name} are identical for every subject, so they show nothing of its "
             "error. If one reading was copied into several rows or columns, give it once."
@@ -113,6 +117,7 @@ def _require_spread(study: Study) -> None:
     noise = line.squares.sum() / line.df.sum()
     if between <= noise * (1 + 2 * np.sqrt(2 / (count.size - 1) + 2 / line.df.sum())):
         raise DataError(
-            f"There is no spread between subjects beyond the error of {reference.name}, so a proportional bias "
+            "There is no spread between subjects beyond the error of "
+            f"{reference.name}, so a proportional bias "
             "cannot be estimated. Check the subject column, and include subjects from across the range."
         )

@@ -149,7 +149,7 @@ def simulate(
 
     def blank(name: str, replicates: Count, period: tuple[float, float]) -> Readings:
         for end in np.ravel(replicates):
-            require_count(f"{name}_replicates", int(end) if end % 1 == 0 else float(end), 1, MAX_READINGS)
+            require_count(f"{name}_replicates", end.item(), 1, MAX_READINGS)
         count = rng.integers(np.min(replicates), np.max(replicates), n_subjects, endpoint=True)
         subject = np.repeat(np.arange(n_subjects), count)
         replicate = np.arange(subject.size) - (np.cumsum(count) - count)[subject]

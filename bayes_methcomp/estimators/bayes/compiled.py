@@ -6,6 +6,7 @@ which takes longer than sampling. Here the graph is built only when Numba's cach
 
 import ctypes
 import hashlib
+import logging
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
@@ -32,6 +33,7 @@ class Density:
         key = hashlib.sha256(" ".join([_versions(), *names]).encode()).hexdigest()[:32]
         _first_inputs.setdefault(key, inputs)
         self._function = _c_density(key)
+        _first_inputs.pop(key, None)
         constants, nodes, statistics, windows, counts = inputs.arrays.values()
         header = [constants.size, *nodes.shape, *statistics.shape, counts.shape[1]]
         arrays = [
@@ -92,6 +94,7 @@ def _graph_for(key, arguments):  # type: ignore[no-untyped-def]  # noqa: ANN001,
     # Numba wants this signature and the implementation's to match, annotations included.
     from bayes_methcomp.estimators.bayes.graph import compile_density
 
+    logging.getLogger("bayes_methcomp").warning("Compiling this model, which happens once.")
     jitted = compile_density(_first_inputs[key.literal_value]).vm.jit_fn
     return lambda key, arguments: jitted(*arguments)
 

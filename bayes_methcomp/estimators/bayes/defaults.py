@@ -84,7 +84,7 @@ def default_start(model: Model, study: Study, replaced: Mapping[str, Prior]) -> 
         # An SD found by subtraction is only known to within this.
         blur = size / root_n**0.5
         subtracted = component in ("subject_effect", "occasion") or model.design == "linked"
-        subtracted |= component == "new" and study.new.count.max() < 2
+        subtracted |= component == "new" and bool(study.new.count.max() < 2)
         prior: Prior = LogNormal(float(max(curve[1], 2 * blur * subtracted)), SD_LOG_SD)
         if component in ("subject_effect", "occasion"):
             # It may well be absent, so the density peaks at zero.

@@ -38,7 +38,7 @@ class Inputs:
 def source_key() -> str:
     """A fingerprint of the code behind the compiled model, so that no cache outlives it."""
     here = Path(__file__).parent
-    files = [here / f"{name}.py" for name in ("graph", "marginal")]
+    files = [here / f"{name}.py" for name in ("graph", "marginal", "inputs")]
     files += [
         here.parents[1] / "model" / f"{name}.py" for name in ("model", "shapes", "likelihood", "kernels")
     ]

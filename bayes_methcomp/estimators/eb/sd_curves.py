@@ -74,7 +74,7 @@ class SdCurves:
 
     def _best_powers(self, model: Model, name: str) -> tuple[float, ...]:
         """Royston's closed test: a line, unless a first or second degree is clearly better."""
-        fits = {
+        fits: dict[tuple[float, ...], Smoother] = {
             powers: self._smoother(replace(model, powers={name: powers}), name)
             for powers in FIRST_DEGREE + SECOND_DEGREE
         }
@@ -146,7 +146,7 @@ class SdCurves:
         return _pair_covariance(self.mean["proportional_bias"], *sds)
 
     def _update_levels(self, correction: Floats, explained: Floats) -> None:
-        """Combine the methods so that a level is uncorrelated with its gap, and shrink it by its own error."""
+        """Combine the methods so that a level is uncorrelated with its gap, and shrink it by its error."""
         reference, subject = self.study.reference, self.matched.subject
         seen = reference.count > 0
         variance = divide(self.smoothers["reference"](self.levels) ** 2, reference.count)
@@ -205,7 +205,8 @@ class SdCurves:
             sds["new_replicate"] = _root(new**2 - slope**2 * swing, new)
         remainder[0] = _steadied(remainder / whole[0] ** 2) * whole[0] ** 2
         if "new_replicate" in sds:
-            # Clipping noise at zero would inflate the total, so an excess that chance explains counts as none.
+            # Clipping noise at zero would inflate the total, so an excess that chance explains counts as
+            # none.
             chance = np.sqrt(2 / self.matched.subject.size + 2 / self.scatters["reference"].df.sum())
             remainder[0] *= np.mean(remainder[0] / known[0]) > 1.25 * chance
         may_vanish = "new_replicate" in sds and self.model.sd != "power"
@@ -241,7 +242,7 @@ class SdCurves:
         errors = [reference.centred(reference.value), new.centred(new.value)]
         errors.append(errors[1] - self.mean["proportional_bias"] * errors[0])
         scale = self.smoothers["reference"](self.levels)[new.subject]
-        mixing = matrix_root(np.corrcoef(np.array(errors) / scale) ** 2)
+        mixing = matrix_root(np.asarray(np.corrcoef(np.array(errors) / scale)) ** 2)
         return dict(zip(names, np.tensordot(mixing, [normals[name] for name in names], 1), strict=True))
 
 
@@ -257,7 +258,7 @@ def _root(variance: Floats, whole_sd: Floats) -> Floats:
 def _steadied(shares: Floats) -> Floats:
     """The estimate of a remainder's share of the gap at each anchor, given it in row 0 and its draws.
 
-    Clipping a noisy difference at zero would bias the curve, so the shares are pooled as far as they do not differ.
+    Clipping a noisy difference at zero would bias the curve, so shares that barely differ are pooled.
     """
     pooled = shares.mean(axis=1, keepdims=True)
     spread = np.subtract(*np.quantile(shares - pooled, [0.84, 0.16], axis=0)) / 2

@@ -34,7 +34,7 @@ class SecondStage:
     def fractional(
         self, model: Model, fit: Callable[[Model], Wald], size: int, rng: np.random.Generator
     ) -> tuple[Model, Floats]:
-        """Fit every second-degree fractional polynomial; return a model with all their terms, and its weights.
+        """Fit every second-degree fractional polynomial; return a model of all their terms, and weights.
 
         Row 0 is the best polynomial. The draws below it come from each polynomial in proportion to
         its likelihood, so that bands carry the choice of powers.

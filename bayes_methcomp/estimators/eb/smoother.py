@@ -11,7 +11,8 @@ from bayes_methcomp.model.sampling_distribution import matrix_root, solve_scaled
 
 MIN_SUBJECTS_FOR_SHAPE = 6
 N_BINS = 30
-# The levels and the line behind a scatter are estimates too. Set by simulation, on seeds the manual does not use.
+# The levels and the line behind a scatter are estimates too. Set by simulation, on seeds the manual does
+# not use.
 PLUG_IN_ALLOWANCE = 1.15
 
 
