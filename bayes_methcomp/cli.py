@@ -1,6 +1,8 @@
 """The command line's arguments. It imports nothing heavy, so that ``--help`` is instant."""
 
 import argparse
+import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -209,6 +211,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names from the data must survive any locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         from bayes_methcomp import commands
 
@@ -228,7 +233,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def as_flags(message: str, options: argparse.Namespace) -> str:
     """Respell a remedy such as ``censored='drop'`` as this command's option."""
-    import re
 
     def respelled(match: re.Match[str]) -> str:
         name, value = match[1], match[2] or ""

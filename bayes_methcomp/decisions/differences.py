@@ -220,7 +220,7 @@ class BlandAltman(Displayed):
     def quantity(self) -> str:
         """What the differences are, in words."""
         reference, new = self.study.reference, self.study.new
-        difference = f"{new.name} − {reference.name}"
+        difference = f"{new.name} - {reference.name}"
         return {
             "difference": reference.labelled(difference),
             "percent": f"{difference} (% of their average)",

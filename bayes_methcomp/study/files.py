@@ -48,7 +48,7 @@ def folded(name: object) -> str:
 def as_text(cell: Any) -> str:
     """A cell as a spreadsheet shows it: blank if missing, and whole numbers without a point."""
     if isinstance(cell, str):
-        return cell.strip()
+        return cell.strip().strip("\0")
     if pd.isna(cell) is True:
         return ""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

@@ -130,6 +130,9 @@ def read_study(
     spelling = Spelling(decimal, censored, missing, table.separator)
     cells, left_out = table.cells, {"empty rows": table.empty_rows}
 
+    if cells.empty:
+        raise DataError("The table has a header but no readings. Check the file, or the sheet.")
+
     # `belongs` marks, for each method, the cells that are its readings.
     if long:
         of_method = _method_rows(cells, method, value, [group[0] for group in groups], left_out)
