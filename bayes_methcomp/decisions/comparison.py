@@ -60,7 +60,7 @@ class Comparison(Displayed):
                 f"(standard error {error:.1f})."
             )
         return (
-            f"{best} and {second} predict held-out subjects about equally well (difference "
+            f"{best} and {second} cannot be told apart on held-out subjects (difference "
             f"{gap:.1f}, standard error {error:.1f})."
         )
 

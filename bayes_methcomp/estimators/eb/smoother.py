@@ -13,7 +13,8 @@ MIN_SUBJECTS_FOR_SHAPE = 6
 N_BINS = 30
 # The levels and the line behind a scatter are estimates too. Set by simulation, on seeds the manual does
 # not use.
-PLUG_IN_ALLOWANCE = 1.15
+GAP_ALLOWANCE = 1.15
+REPLICATE_ALLOWANCE = 1.07
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ class Smoother:
 
     def _log_likelihood(self, anchors: Floats, sds: Floats) -> Floats:
         """Pooling neighbours, relative to the fitted curve, keeps the cost the same for any study."""
-        scatter, levels, dispersion = self.scatter, self.levels, self.dispersion * PLUG_IN_ALLOWANCE
+        scatter, levels, is_gap = self.scatter, self.levels, self.component in ("new", "subject_effect")
+        dispersion = self.dispersion * (GAP_ALLOWANCE if is_gap else REPLICATE_ALLOWANCE)
         cuts = np.quantile(levels, np.arange(1, N_BINS) / N_BINS, method="inverted_cdf") + 1e-9 * np.ptp(
             levels
         )
