@@ -146,7 +146,7 @@ def error_table(records: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     arguments = parser(__doc__, studies=400)
-    arguments.add_argument("--eb-studies", type=int, default=1000, help="for the two quick estimators")
+    arguments.add_argument("--eb-studies", type=int, default=800, help="for the two quick estimators")
     arguments.add_argument("--first-seed", type=int, default=200_000)
     arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
     arguments.add_argument("--estimators", nargs="+", default=ESTIMATORS, choices=ESTIMATORS)

@@ -16,10 +16,10 @@ import bayes_methcomp as bmc
 
 def predictions(slope: float, below: float, ax: Axes) -> dict[str, tuple[float, float]]:
     """Predict the reference from the new method; return each rule's coverage overall and at low readings."""
-    # The paper does not give its trait for this figure.
+    # The paper does not give its trait for this figure, so it has the mean and SD of equation 12.
     settings = {"differential_bias": 0, "proportional_bias": slope, "reference_sd": 4, "new_sd": 8}
     study = bmc.simulate(
-        50_000, reference_replicates=1, trait=lambda rng, n: rng.normal(20, 10, n), **settings, seed=1
+        50_000, reference_replicates=1, trait=lambda rng, n: rng.normal(25, 8.7, n), **settings, seed=1
     )
     (new, unseen_new), (reference, unseen_reference) = (
         method.value.reshape(2, -1) for method in (study.new, study.reference)

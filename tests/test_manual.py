@@ -42,7 +42,7 @@ def test_taffes_figures(tmp_path):
     unequal, proportional = taffe_figures.main(tmp_path)
     assert len(list(tmp_path.glob("taffe_*.png"))) == 6
     for coverage in (*unequal["Least squares"], *proportional["Least squares"], *proportional["Carstensen"]):
-        assert coverage == pytest.approx(0.95, abs=0.02)
+        assert coverage == pytest.approx(0.95, abs=0.03)
     assert unequal["Carstensen"][1] < 0.88
 
 

@@ -319,13 +319,14 @@ class Agreement(Estimates):
 
         low, high = model.trait_warp(np.array([model.low, model.high]))
         even = model.trait_warp.inverse(np.linspace(low, high, 101))
-        curve = judged(np.clip(even, model.low, model.high))
+        decisions = self._levels(self.decision_levels if at is None else at)
+        curve = judged(np.unique(np.clip(np.r_[even, decisions[:100]], model.low, model.high)))
         edges = np.flatnonzero(np.diff(np.r_[False, curve["verdict"] == VERDICTS[2], False])).reshape(-1, 2)
         name = f"{'recalibrated ' if method == 'recalibrated' else ''}{self.study.new.name}"
         target = "the true value" if against == "truth" else f"a reading of {reference.name}"
         within = tolerance.describe(reference.units)
         return Verdict(
-            table=judged(self._levels(self.decision_levels if at is None else at)),
+            table=judged(decisions),
             curve=curve,
             acceptable_ranges=[
                 (float(curve.index[start]), float(curve.index[stop - 1])) for start, stop in edges

@@ -103,6 +103,10 @@ def plot_bias(*fits: Fits, prob: float = 0.95, simultaneous: bool = False, ax: A
         [(first.model.centre, value) for value in (0, reach["lower"].min(), reach["upper"].max())]
     )
     second.autoscale_view()
+    if reach["estimate"].iloc[-1] > reach["estimate"].iloc[0]:
+        # A rising bias would otherwise lie along the diagonal, on top of the other lines.
+        bottom, top = second.get_ylim()
+        second.set_ylim(bottom, bottom + 2.4 * (top - bottom))
     second.spines["top"].set_visible(False)
     as_plain_text(second.set_ylabel(first.study.reference.labelled(f"Bias of {first.study.new.name}")))
     return _finish_readings(canvas, first, band_note(by_name, prob, simultaneous))
