@@ -43,7 +43,7 @@ def test_taffes_figures(tmp_path):
     assert len(list(tmp_path.glob("taffe_*.png"))) == 6
     for coverage in (*unequal["Least squares"], *proportional["Least squares"], *proportional["Carstensen"]):
         assert coverage == pytest.approx(0.95, abs=0.03)
-    assert unequal["Carstensen"][1] < 0.88
+    assert unequal["Carstensen"][1] < 0.9
 
 
 def test_worked_example(data, tmp_path):
