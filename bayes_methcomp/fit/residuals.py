@@ -6,6 +6,7 @@ import numpy as np
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.fit.estimates import Estimates
+from bayes_methcomp.model.sampling_distribution import least_squares
 from bayes_methcomp.study.contrasts import matched, own_line
 
 
@@ -32,7 +33,7 @@ class Residuals:
             self.levels = np.where(new_only, guess, self.levels)
         new_time = study.new.average(study.elapsed(study.new))
         self.gap = pair.new - model.new_mean(params, model.mean_terms(pair.reference))
-        for _ in range(2):
+        for _ in range(3):
             basis, slope = (
                 model.basis(self.levels, new_time),
                 model.new_slope(params, self.levels)[pair.subject],
@@ -51,6 +52,12 @@ class Residuals:
             # mislead.
             gain = slope * of_reference / self.gap_sd**2
             self.gap_levels = pair.reference + gain * self.gap
+            if fit.estimator == "eb":
+                # An unweighted line can miss by many SDs where errors are small: no fault of the data.
+                terms = np.column_stack([np.ones(self.gap.size), self.gap_levels - model.centre])
+                miss = least_squares(terms / self.gap_sd[:, None], self.gap / self.gap_sd).estimate
+                self.gap = self.gap - terms @ miss
+                self.gap_levels = pair.reference + gain * self.gap
             if model.design != "time":
                 self.levels[pair.subject] = model.shrunk(
                     params, self.gap_levels, of_reference * (1 - slope * gain)

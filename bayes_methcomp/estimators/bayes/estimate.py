@@ -13,7 +13,7 @@ from bayes_methcomp.errors import DataError, FitWarning, require_choice, require
 from bayes_methcomp.estimators.bayes.defaults import default_start
 from bayes_methcomp.estimators.bayes.posterior import Posterior
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, Sampling, convergence
+from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, MIN_ESS, Sampling, convergence
 from bayes_methcomp.model.model import SD_LINKS
 from bayes_methcomp.model.priors import Prior
 from bayes_methcomp.model.setup import place_model
@@ -134,7 +134,11 @@ def sample_joint_model(
         diagnostics = convergence({name: parameters[name] for name in posterior.names}, chains)
         typical = positions[:: max(1, len(positions) // 16)]
         error = posterior.grid.error(posterior.parameters(typical))
-        mixed = diagnostics["r_hat"].max() <= max_r_hat
+        # A run that was too short for enough effective draws would gain nothing from another.
+        enough = (
+            diagnostics[["ess_bulk", "ess_tail"]].min(axis=None) >= MIN_ESS or len(positions) < 5 * MIN_ESS
+        )
+        mixed = enough and diagnostics["r_hat"].max() <= max_r_hat
         if run == MAX_RUNS - 1 or (
             mixed and error <= MAX_QUADRATURE_ERROR and not statistics["diverging"].any()
         ):

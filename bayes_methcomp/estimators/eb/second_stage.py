@@ -100,7 +100,10 @@ class SecondStage:
             derivatives[:, :, index] = (equations(vector + nudge) - at_estimate) / step
         # REML's scores are not quite those of the likelihood, so they are centred.
         centred = at_estimate - at_estimate.mean(axis=0)
-        moves = np.linalg.solve(derivatives.sum(axis=0) - derivatives, centred[:, :, None])[:, second, 0]
+        without = derivatives.sum(axis=0) - derivatives
+        # Without an extreme subject the variances' curvature can vanish, so stage one keeps its full one.
+        without[:, :n_first] = derivatives[:, :n_first].sum(axis=0)
+        moves = np.linalg.solve(without, centred[:, :, None])[:, second, 0]
         estimate = unit * rotation @ vector[second]
         estimate[0] += origin
         wald = from_influence(estimate, unit * moves @ rotation.T)
