@@ -23,6 +23,7 @@ from bayes_methcomp.study.study import Study
 
 MIN_PAIRS = 8
 N_DRAWS = 4000
+LINE_MARGIN = 4
 # Squared coefficient of variation of a half-normal variable.
 HALF_NORMAL_CV2 = np.pi / 2 - 1
 
@@ -133,7 +134,8 @@ def fit_repeatability(
         and non_negative
         and factor * (candidates[name].terms(top) @ wald.estimate)[0] >= 2 * top[0]
     ]
-    simple = forms["aic"].drop("fractional", errors="ignore")
+    # A line that wins by chance would be biased where the true form bends, so it must win clearly.
+    simple = (forms["aic"] + LINE_MARGIN * (forms.index == "linear")).drop("fractional", errors="ignore")
     chosen = candidates[str(simple.drop(empty, errors="ignore").idxmin()) if form == "auto" else form]
     if chosen.name in empty:
         message = (
