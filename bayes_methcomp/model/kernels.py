@@ -13,8 +13,11 @@ from bayes_methcomp.arrays import Floats, Ints
 PLAIN_COLUMNS = 10
 # Reordering sums is safe here; assuming away infinities and NaNs is not.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
-_compiled = njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-_inlined = njit(inline="always", fastmath=_FAST, error_model="numpy")
+_compiled = njit(cache=True, nogil=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy")
+# LLVM inlines these; Numba's own inlining would take seconds longer to compile.
+_inlined = njit(
+    forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy"
+)
 
 
 @_inlined
