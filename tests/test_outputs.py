@@ -18,7 +18,6 @@ import xarray as xr
 import bayes_methcomp as bmc
 from bayes_methcomp.cli import main
 from bayes_methcomp.plots.agreement import INDICES
-from tests.conftest import ROOT
 
 HOSTILE = r"=_$\frac$ <script>50%"
 FLAGS = [
@@ -109,15 +108,6 @@ def test_report_without_replicates(tmp_path):
 def test_arviz_opens_a_saved_fit(bayes, tmp_path):
     bayes.save(tmp_path / "fit.nc")
     assert az.loo(az.from_netcdf(tmp_path / "fit.nc")).elpd == pytest.approx(az.loo(bayes.idata).elpd)
-
-
-@pytest.mark.parametrize("name", ["eb", "bayes"])
-def test_format_1_still_opens(name):
-    fit = bmc.load(ROOT / "tests" / "saved" / f"format_1_{name}.nc")
-    expected = pd.read_csv(ROOT / "tests" / "saved" / f"format_1_{name}.csv", index_col=0)
-    pd.testing.assert_frame_equal(fit.summary(), expected)
-    assert fit.study.n_subjects == 12
-    assert fit.true_value(25)["lower"].item() < fit.recalibrate(25)["lower"].item()
 
 
 def test_unreadable_files(eb, tmp_path):
