@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "errors": ["DataError", "FitWarning"],
     "study.study": ["Study"],
-    "study.read": ["read_study"],
+    "reading.read": ["read_study"],
     "study.simulate": ["Truth", "simulate"],
     "model.priors": ["Gamma", "LogNormal", "Normal", "Priors"],
     "fit.fit": ["Fit"],
@@ -97,8 +97,8 @@ if TYPE_CHECKING:
     from bayes_methcomp.plots.classical import plot_bland_altman, plot_plan, plot_repeatability
     from bayes_methcomp.plots.diagnostics import plot_forest, plot_predictive, plot_residuals
     from bayes_methcomp.plots.fits import plot_bias, plot_precision, plot_recalibration, plot_total_bias
+    from bayes_methcomp.reading.read import read_study
     from bayes_methcomp.reporting.build import Report, report
-    from bayes_methcomp.study.read import read_study
     from bayes_methcomp.study.simulate import Truth, simulate
     from bayes_methcomp.study.study import Study
 

@@ -31,6 +31,12 @@ def _file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--censored", choices=["error", "drop"], default="error", help="what to do with cells such as <5"
     )
+    group.add_argument(
+        "--summary-rows",
+        choices=["error", "keep"],
+        default="error",
+        help="what to do with rows of means or SDs",
+    )
 
 
 def _study_options(parser: argparse.ArgumentParser) -> None:
@@ -65,9 +71,9 @@ def _study_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--repeated-rows",
-        choices=["error", "pool"],
+        choices=["error", "pool", "keep"],
         default="error",
-        help="whether a subject's further rows are replicates",
+        help="pool takes a subject's further rows as replicates; keep also accepts a repeated block",
     )
     group.add_argument(
         "--label-case",
@@ -201,6 +207,9 @@ def build_parser() -> argparse.ArgumentParser:
     retest.add_argument("--units", default="", help="for the plot")
     retest.add_argument("--plot", metavar="FILE", help="save the plot as .png, .svg or .pdf")
     retest.add_argument("-o", "--output", help="save the look-up table as .csv or .json")
+    retest.add_argument(
+        "--repeated-rows", choices=["error", "keep"], default="error", help="what to do with a repeated block"
+    )
     _file_options(retest)
 
     demo = command("demo", "fit a simulated study both ways, and write its report and plots")

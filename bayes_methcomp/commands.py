@@ -11,13 +11,15 @@ import pandas as pd
 
 import bayes_methcomp as bmc
 from bayes_methcomp import display
-from bayes_methcomp.arrays import Floats
 from bayes_methcomp.atomic import PathLike, replacing, require_writable
 from bayes_methcomp.display import number, percent
 from bayes_methcomp.errors import DataError, require_choice, require_probability
 from bayes_methcomp.exports import as_csv, write_table
-from bayes_methcomp.study.cells import Spelling, parse_numbers, refuse_missing_codes
-from bayes_methcomp.study.files import as_text, read_table
+from bayes_methcomp.reading.cells import Spelling, parse_readings
+from bayes_methcomp.reading.files import read_table
+from bayes_methcomp.reading.labels import parse_labels
+from bayes_methcomp.reading.pasted_rows import refuse_pasted_rows
+from bayes_methcomp.reading.summary_rows import refuse_summary_rows
 from bayes_methcomp.study.requirements import require_fittable
 
 
@@ -86,21 +88,25 @@ def _require_used(options: Namespace) -> None:
 
 def _columns(
     options: Namespace, numeric: list[Hashable], label: str | None
-) -> tuple[Floats, pd.Series | None]:
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Columns of readings and one of labels, which may be blank, indexed by the file's rows."""
     table = read_table(options.file, [*numeric, *filter(None, [label])], options.sheet, options.header)
-    cells = table.cells[numeric]
-    values, censored = parse_numbers(
-        cells, Spelling(options.decimal, options.censored, options.missing, table.separator)
+    rows = table.cells.index
+    values, censored = parse_readings(
+        table.cells[numeric], Spelling(options.decimal, options.censored, options.missing, table.separator)
     )
-    if options.missing is None:
-        refuse_missing_codes(cells, values)
+    if options.summary_rows == "error":
+        refuse_summary_rows(values, [table.margin])
+    if getattr(options, "repeated_rows", "keep") == "error":
+        refuse_pasted_rows(values, table.cells.drop(columns=numeric))
     for reason, count in {
         "empty rows": table.empty_rows,
         "readings beyond a limit of detection": censored.sum(),
     }.items():
         if count:
             _progress(f"Left out, {reason}: {count:,}.")
-    return values, table.cells[label].map(as_text) if label else None
+    codes, labels, _ = parse_labels(table.labelled(label) if label else pd.Series("", rows))
+    return pd.DataFrame(values, rows), pd.Series(labels[codes], rows)
 
 
 def report(options: Namespace) -> None:
@@ -159,10 +165,10 @@ def recalibrate(options: Namespace) -> None:
     saved, readings, labels = bmc.load(options.fit), options.readings, None
     if options.file:
         values, labels = _columns(options, [options.value or saved.study.new.name], options.subject)
-        readings = values[:, 0]
+        readings = values[0]
     table = saved.true_value(readings, population=options.population, prob=options.prob)
     table = table.assign(recalibrated=saved.recalibrate(readings)["estimate"].to_numpy()).reset_index()
-    if labels is not None:
+    if labels is not None and options.subject:
         table.insert(0, "subject", labels.to_numpy())
     assumption = (
         "new subjects are like those studied"
@@ -187,7 +193,8 @@ def repeatability(options: Namespace) -> None:
         )
     values, groups = _columns(options, [options.first, options.second], options.group)
     result = bmc.fit_repeatability(
-        *values.T,
+        values[0],
+        values[1],
         form=options.form,
         as_published=options.as_published,
         bayesian=options.bayesian,
@@ -200,7 +207,7 @@ def repeatability(options: Namespace) -> None:
         "Share of pairs inside the limits": result.share_inside(options.prob),
         "Look-up table": table,
     }
-    if groups is not None:
+    if options.group:
         shown[f"Effect of {options.group}"] = result.group_test(groups.mask(groups == "")).to_frame().T
     for title, frame in shown.items():
         print(f"\n{title}\n{pd.DataFrame(frame).to_string(float_format=number)}")

@@ -4,7 +4,7 @@ import pyreadstat
 import pytest
 
 import bayes_methcomp as bmc
-from bayes_methcomp.study import files
+from bayes_methcomp.reading import files
 
 WIDE = {"subject": "id", "reference": ["Réf1", "Réf2"], "new": ["B1", "B2"]}
 CLEAN = "id,Réf1,Réf2,B1,B2\na,1.5,1.25,2.5,2\nb,3.5,,4.5,4.75\nc,1200.5,1300,,-0.5\n"
@@ -96,7 +96,7 @@ def test_three_layouts_agree():
     ("text", "message"),
     [
         (CLEAN.replace("B2", "C"), "no column 'B2'.*'id', 'Réf1', 'Réf2', 'B1', 'C'"),
-        (CLEAN.replace("3.5", "high"), "'high' in row 3, column 'Réf1'"),
+        (CLEAN.replace("3.5", "fail"), "'fail' in row 3, column 'Réf1'"),
         (CLEAN.replace("3.5", "inf"), "'inf' in row 3"),
         (CLEAN.replace("3.5", "1e999"), "row 3"),
         (CLEAN.replace("3.5", "<5"), "'<5' in row 3.*censored='drop'"),

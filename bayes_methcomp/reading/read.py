@@ -2,28 +2,28 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from bayes_methcomp.arrays import Floats, Ints
-from bayes_methcomp.errors import DataError, listing, require_choice
-from bayes_methcomp.study.cells import (
-    MISSING,
-    Spelling,
-    parse_labels,
-    parse_numbers,
-    parse_times,
-    places,
-    refuse_missing_codes,
-)
-from bayes_methcomp.study.files import Header, Source, as_text, folded, read_table
+from bayes_methcomp.arguments import checked
+from bayes_methcomp.arrays import Ints
+from bayes_methcomp.errors import DataError, listing
+from bayes_methcomp.reading.cells import Censored, DecimalMark, Spelling, parse_readings
+from bayes_methcomp.reading.files import Source, read_table
+from bayes_methcomp.reading.labels import MISSING, cell_text, folded, parse_labels, places, unspaced
+from bayes_methcomp.reading.pasted_rows import refuse_pasted_rows
+from bayes_methcomp.reading.summary_rows import refuse_summary_rows
+from bayes_methcomp.reading.table import Header, Table
+from bayes_methcomp.reading.times import parse_times
 from bayes_methcomp.study.requirements import require_distinct
 from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
 
 type Columns = Hashable | Sequence[Hashable]
 
 
+@checked
 def read_study(
     source: Source,
     *,
@@ -40,14 +40,15 @@ def read_study(
     names: tuple[str, str] | None = None,
     sheet: str | int | None = None,
     header: Header = None,
-    decimal: str | None = None,
+    decimal: DecimalMark | None = None,
     missing: Collection[str | float] | None = None,
-    censored: str = "error",
+    censored: Censored = "error",
     dayfirst: bool | None = None,
-    repeated_rows: str = "error",
-    label_case: str = "error",
+    repeated_rows: Literal["error", "pool", "keep"] = "error",
+    summary_rows: Literal["error", "keep"] = "error",
+    label_case: Literal["error", "same", "different"] = "error",
 ) -> Study:
-    """Read a study from a file or a DataFrame.
+    """Read a study from a file or a table.
 
     There are three layouts. With a row per reading, give `subject`, `method` and `value`, and the
     two methods' names. With a column per method, give `subject` and the two columns. With a row
@@ -55,8 +56,9 @@ def read_study(
 
     Parameters
     ----------
-    source : path or pandas.DataFrame
-        CSV, TSV, Excel, OpenDocument, Stata, SPSS or Parquet.
+    source : path, open file, dict or table
+        CSV, TSV, Excel, OpenDocument, Stata, SPSS or Parquet; a dict of columns; or a table of
+        pandas, Arrow or Polars.
     reference, new : str or list of str
         A name in the `method` column, a column, or a list of columns.
     subject : str, optional
@@ -74,7 +76,7 @@ def read_study(
     names : (str, str), optional
         What to call the reference and the new method in tables and plots.
     sheet : str or int, optional
-        A workbook's sheet, counting from 1. By default, the one that has the columns.
+        A workbook's sheet, by name or counting from 1. By default, the visible one that has the columns.
     header : int or list of int, optional
         The header's row or rows, counting from 1. By default, the first row that has the columns.
     decimal : {".", ","}, optional
@@ -85,8 +87,11 @@ def read_study(
         What to do with cells such as "<5". Those dropped are counted.
     dayfirst : bool, optional
         The order of day and month, where the dates do not show it.
-    repeated_rows : {"error", "pool"}
-        With a row per subject, whether a subject's further rows are more replicates.
+    repeated_rows : {"error", "pool", "keep"}
+        With a row per subject, "pool" takes a subject's further rows as more replicates. "keep"
+        does so too, and also accepts a block of rows that repeats another exactly.
+    summary_rows : {"error", "keep"}
+        What to do with a row that holds the mean, SD or the like of the rows above.
     label_case : {"error", "same", "different"}
         Whether labels such as "p1" and "P1" are one subject.
 
@@ -106,16 +111,12 @@ def read_study(
     >>> bmc.read_study(frame, reference=["lab1", "lab2"], new="meter").left_out
     {'missing readings': 1}
     """
-    require_choice("repeated_rows", repeated_rows, ("error", "pool"))
-    require_choice("label_case", label_case, ("error", "same", "different"))
-    if names is not None and (isinstance(names, str) or len(names) != 2):
-        raise DataError(f"names= takes two names, the reference's and the new method's; got {names!r}.")
     if time is not None and occasion not in (None, False):
         raise DataError(
             "time= and occasion= cannot be combined. Use time= for a trend, occasion= for simultaneous pairs."
         )
     groups = [
-        list(group) if isinstance(group, list | tuple | pd.Index) else [group] for group in (reference, new)
+        list(group) if isinstance(group, list | tuple | range) else [group] for group in (reference, new)
     ]
     long = _require_layout(groups, subject, method, value)
     order_column = replicate if occasion is None or isinstance(occasion, bool) else occasion
@@ -132,18 +133,17 @@ def read_study(
 
     if cells.empty:
         raise DataError("The table has a header but no readings. Check the file, or the sheet.")
+    captions = [*([] if subject is None else [table.labelled(subject)]), table.margin]
 
     # `belongs` marks, for each method, the cells that are its readings.
     if long:
-        of_method = _method_rows(cells, method, value, [group[0] for group in groups], left_out)
-        cells = cells[of_method.any(axis=0)]
+        of_method = _method_rows(table, method, value, [group[0] for group in groups], left_out)
+        cells, *captions = (each[of_method.any(axis=0)] for each in (cells, *captions))
         belongs = of_method[:, of_method.any(axis=0), None]
     else:
         is_new = np.arange(len(value_columns)) >= len(groups[0])
         belongs = np.broadcast_to(np.array([~is_new, is_new])[:, None, :], (2, len(cells), is_new.size))
-    values, was_censored = parse_numbers(cells[value_columns], spelling)
-    if missing is None:
-        refuse_missing_codes(cells[value_columns], values)
+    values, was_censored = parse_readings(cells[value_columns], spelling)
     present = ~np.isnan(values)
     if present.sum() > MAX_READINGS:
         raise DataError(f"The table has more than {MAX_READINGS:,} readings, which is the limit.")
@@ -151,10 +151,15 @@ def read_study(
     left_out["readings beyond a limit of detection"] = int(was_censored.sum())
     used = present.any(axis=1)
 
+    if repeated_rows != "keep":
+        refuse_pasted_rows(values, cells[roles])
+    if summary_rows == "error":
+        refuse_summary_rows(np.where(belongs[:, :, 0].T, values, np.nan) if long else values, captions)
     if subject is None:
-        codes, labels = np.arange(len(cells)), cells.index.astype(str).to_numpy()
+        codes, labels = np.arange(len(cells)), cells.index.map(str).to_numpy()
     else:
-        codes, labels = _subjects(cells[subject], used, label_case)
+        codes, labels = _subjects(captions[0], used, label_case)
+    series = codes * 2 + belongs[1, :, 0] if long else codes
     wide = len(value_columns) > 2
     if wide and repeated_rows == "error":
         _refuse_repeats(
@@ -169,21 +174,23 @@ def read_study(
     left_out["subjects without any reading"] = int((~has_reading & (labels != "")).sum())
     renumbered = np.cumsum(has_reading) - 1
 
-    series = codes * 2 + belongs[1, :, 0] if long else codes
     if order_column is None:
         position = pd.Series(series).groupby(series).cumcount().to_numpy()
     else:
         position = _ranks(cells[order_column], used)
-        keys = series * (position.max(initial=0) + 1) + position
         _refuse_repeats(
             cells,
             used,
-            keys,
+            series * (position.max(initial=0) + 1) + position,
             subject,
             f"has two readings by one method with the same {order_column!r}",
             "Give each reading its own, or average them",
         )
-    times, time_units = (None, "") if time is None else _times(cells[time], used, spelling, dayfirst)
+    times, time_units = np.full(used.size, np.nan), ""
+    if time is not None and used.any():
+        times[used], time_units = parse_times(
+            cells[time][used], codes[used], series[used], spelling, dayfirst
+        )
 
     methods = []
     for index, name in enumerate(names or map(_name, groups)):
@@ -199,7 +206,7 @@ def read_study(
                 subject=renumbered[codes[rows]],
                 value=values[rows, columns],
                 replicate=position[rows] * max(map(len, groups)) + place,
-                time=None if times is None else times[rows],
+                time=None if time is None else times[rows],
             )
         )
     if methods[0].name == methods[1].name:
@@ -241,22 +248,27 @@ def _require_layout(groups: list[list[Hashable]], subject: object, method: objec
 
 
 def _method_rows(
-    cells: pd.DataFrame, method: Hashable, value: Hashable, names: list[Hashable], left_out: dict[str, int]
+    table: Table, method: Hashable, value: Hashable, names: list[Hashable], left_out: dict[str, int]
 ) -> np.ndarray:
-    codes, labels = parse_labels(cells[method])
+    cells = table.cells
+    codes, labels, _ = parse_labels(table.labelled(method))
 
     def spelled(label: object) -> str:
-        text = as_text(label) if folded(names[0]) == folded(names[1]) else folded(label)
+        text = unspaced(cell_text(label)) if folded(names[0]) == folded(names[1]) else folded(label)
         return text.removesuffix(".0") if text[:-2].isdigit() else text
 
     spellings = np.array([spelled(label) for label in labels], dtype=object)
-    for name in names:
-        if spelled(name) not in spellings:
+    rows = np.zeros((len(names), codes.size), dtype=bool)
+    for row, name in zip(rows, names, strict=True):
+        # A method with a value label answers to its number too.
+        by_number = {spelled(number): label for number, label in table.value_labels.get(method, {}).items()}
+        sought = spelled(name if spelled(name) in spellings else by_number.get(spelled(name), name))
+        if sought not in spellings:
             raise DataError(
                 f"There is no method {name!r} in the column {method!r}. It has "
                 f"{listing(filter(None, labels))}."
             )
-    rows = np.array([(spellings == spelled(name))[codes] for name in names])
+        row[:] = (spellings == sought)[codes]
     blank = (labels == "")[codes]
     if blank.any() and (orphan := blank & ~cells[value].map(folded).isin(MISSING).to_numpy()).any():
         raise DataError(
@@ -269,19 +281,17 @@ def _method_rows(
 
 
 def _subjects(column: pd.Series, used: np.ndarray, label_case: str) -> tuple[Ints, np.ndarray]:
-    codes, labels = parse_labels(column)
-    lowered = pd.Index(labels, dtype=str).str.lower()
+    codes, labels, lowered = parse_labels(column)
     rows = np.bincount(codes[used], minlength=labels.size)
     # "NA" may be someone's initials, unless it has more rows than any one subject.
     doubtful = lowered.isin(MISSING)
     unlabelled = (labels == "") | (doubtful & (rows > rows[~doubtful].max(initial=0)))
     if (flagged := unlabelled[codes] & used).any():
         raise DataError(
-            f"A reading has no subject: {places(column.to_frame(), flagged)}. Give "
-            "every row its subject's label."
+            f"A reading has no subject: {places(column, flagged)}. Give every row its subject's label."
         )
     if label_case == "different" or lowered.is_unique:
-        return codes, labels
+        return codes, labels.to_numpy()
     if label_case == "error":
         raise DataError(
             "The subject labels "
@@ -289,7 +299,7 @@ def _subjects(column: pd.Series, used: np.ndarray, label_case: str) -> tuple[Int
             "in letter case. "
             "Pass label_case='same' if they are one subject, or label_case='different'."
         )
-    return lowered.factorize()[0][codes], labels[~lowered.duplicated()]
+    return lowered.factorize()[0][codes], labels[~lowered.duplicated()].to_numpy()
 
 
 def _refuse_repeats(
@@ -299,34 +309,25 @@ def _refuse_repeats(
     if repeated.any():
         rows = cells[used & (keys == keys[used][repeated][0])]
         raise DataError(
-            f"Subject {as_text(rows[subject].iloc[0])!r} {fault} (rows {listing(rows.index, 5)}). {remedy}."
+            f"Subject {cell_text(rows[subject].iloc[0])!r} {fault} "
+            f"(rows {', '.join(map(str, rows.index[:5]))}). {remedy}."
         )
 
 
 def _ranks(column: pd.Series, used: np.ndarray) -> Ints:
     """Number the labels in their natural order, so that 10 follows 9."""
-    codes, labels = parse_labels(column)
-    merged, lowered = pd.Index(labels, dtype=str).str.lower().factorize()
+    codes, _, lowered = parse_labels(column)
+    merged, lowered = lowered.factorize()
     codes = merged[codes]
     if (flagged := lowered.isin(MISSING)[codes] & used).any():
-        raise DataError(f"A reading has no {column.name}: {places(column.to_frame(), flagged)}. Fill it in.")
+        raise DataError(f"A reading has no {column.name}: {places(column, flagged)}. Fill it in.")
     padded = lowered.str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True)
     return np.argsort(np.lexsort((lowered.to_numpy(str), padded.to_numpy(str))))[codes]
 
 
-def _times(
-    column: pd.Series, used: np.ndarray, spelling: Spelling, dayfirst: bool | None
-) -> tuple[Floats, str]:
-    times = np.full(used.size, np.nan)
-    times[used], units = parse_times(column[used], spelling, dayfirst)
-    if (flagged := np.isnan(times) & used).any():
-        raise DataError(f"A reading has no time: {places(column.to_frame(), flagged)}. Fill it in.")
-    return times, units
-
-
 def _name(columns: list[Hashable]) -> str:
     """What a list of columns has in common, such as "J" for J1 and J2."""
-    texts = [as_text(column) for column in columns]
+    texts = [cell_text(column) for column in columns]
     length = next(
         (k for k, letters in enumerate(zip(*texts, strict=False)) if len(set(letters)) > 1),
         min(map(len, texts)),
