@@ -1,17 +1,19 @@
 """`Fit`: the result of either estimator."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import pandas as pd
 
-from bayes_methcomp.atomic import PathLike, replacing
+from bayes_methcomp.arguments import Seed, between, checked
+from bayes_methcomp.atomic import PathLike, write_whole
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError, require_count
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.fit.agreement import Agreement
 from bayes_methcomp.fit.calibration import Calibration
 from bayes_methcomp.fit.checks import Checks, run_checks
+from bayes_methcomp.fit.integrity import seal
 from bayes_methcomp.fit.predictive import replicate_study
 from bayes_methcomp.study.study import Study
 
@@ -49,6 +51,7 @@ class Fit(Agreement, Calibration, Displayed):
 
         return to_tree(self)
 
+    @checked
     def save(self, path: PathLike) -> None:
         """Write the fit to one netCDF file, which `load` and ArviZ open.
 
@@ -59,8 +62,9 @@ class Fit(Agreement, Calibration, Displayed):
         """
         from bayes_methcomp.fit.tree import to_tree
 
-        with replacing(path) as temporary:
-            to_tree(self).to_netcdf(temporary, engine="h5netcdf")
+        # HDF5 crashes the process if the disk fills under it, so it only writes to memory.
+        content = to_tree(self).to_netcdf(engine="h5netcdf")
+        write_whole(path, content, seal(content))
 
     def check(self) -> Checks:
         """Check convergence, linearity, SD shape, outliers, drift, linked replicates and priors.
@@ -72,7 +76,10 @@ class Fit(Agreement, Calibration, Displayed):
         """
         return run_checks(self)
 
-    def replicate_studies(self, size: int = 50, *, prior: bool = False, seed: int = 0) -> list[Study]:
+    @checked
+    def replicate_studies(
+        self, size: Annotated[int, between(1, 10_000)] = 50, *, prior: bool = False, seed: Seed = 0
+    ) -> list[Study]:
         """Draw studies of the same design, with new subjects, from the fit.
 
         Parameters
@@ -88,7 +95,6 @@ class Fit(Agreement, Calibration, Displayed):
         -------
         list of Study
         """
-        require_count("size", size, 1, 10_000)
         rng = np.random.default_rng(seed)
         if not prior:
             chosen = rng.integers(len(self.draws["trait_scale"]), size=size)

@@ -1,6 +1,8 @@
 """`load`: from a saved file back to a Fit."""
 
+import io
 import json
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_methcomp.arguments import checked
 from bayes_methcomp.atomic import PathLike
 from bayes_methcomp.errors import DataError
 from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.fit.integrity import is_sealed, require_no_zeroed_stretch
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.fit.tree import FORMAT_VERSION
 from bayes_methcomp.model.model import Model
@@ -20,6 +24,7 @@ from bayes_methcomp.model.shapes import Warp
 from bayes_methcomp.study.study import Readings, Study
 
 
+@checked
 def load(path: PathLike) -> Fit:
     """Open a fit that `Fit.save` wrote. It needs neither PyMC nor pickle.
 
@@ -41,7 +46,8 @@ def load(path: PathLike) -> Fit:
     if not path.is_file():
         raise DataError(f"There is no file {path}. Check the name and the folder.")
     try:
-        with xr.open_datatree(path, engine="h5netcdf", phony_dims="access") as tree:
+        sealed = is_sealed(data := path.read_bytes())
+        with xr.open_datatree(io.BytesIO(data), engine="h5netcdf", phony_dims="access") as tree:
             found = tree.attrs.get("bayes_methcomp_format")
             if found is None:
                 raise DataError(
@@ -53,10 +59,16 @@ def load(path: PathLike) -> Fit:
                     f"{path.name} has format {found}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade bayes_methcomp."
                 )
-            return _from_tree(tree.load())
+            fit = _from_tree(tree.load())
+        if not sealed:
+            # EB's draws of an effect or a curve's weight may well be zero.
+            drawn = [each for name, each in fit.draws.items() if not name.startswith(("curve_w", "subject_"))]
+            by_subject = [fit.sampling.log_likelihood, fit.sampling.true_values] if fit.sampling else []
+            require_no_zeroed_stretch([*drawn, *by_subject, fit.levels])
+        return fit
     except DataError:
         raise
-    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+    except (OSError, RuntimeError, LookupError, struct.error, TypeError, ValueError) as error:
         raise DataError(
             f"{path.name} is truncated, damaged or not a saved fit ({error}). Copy or save it again."
         ) from error
@@ -72,7 +84,8 @@ def _from_tree(tree: Any) -> Fit:
     design, subjects = tree["constant_data"], tree["true_values"]["subject"].values
 
     def flat(group: str) -> dict[str, np.ndarray]:
-        return {str(name): array.values.ravel() for name, array in tree[group].data_vars.items()}
+        whole = tree.get(f"unthinned_{group}", tree[group])
+        return {str(name): array.values.ravel() for name, array in whole.data_vars.items()}
 
     def readings(role: str) -> Readings:
         arrays = {

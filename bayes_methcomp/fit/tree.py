@@ -69,6 +69,11 @@ def to_tree(fit: Estimates) -> xr.DataTree:
             )
 
         groups["sample_stats"] = by_draw(sampling.statistics)
+        if sampling.stride > 1:
+            # ArviZ takes the posterior's efficiency for that of the log-likelihood, so the draws must match.
+            for name in ("posterior", "sample_stats"):
+                groups[f"unthinned_{name}"] = groups[name]
+                groups[name] = groups[name].isel(draw=slice(None, None, sampling.stride))
         groups["log_likelihood"] = xr.Dataset({"readings": by_subject(sampling.log_likelihood)})
         groups["true_values"]["true_value"] = by_subject(sampling.true_values)
         description["sampling"] = {
