@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bayes_methcomp import fingerprint as fingerprint  # Taken now, before any upgrade.
+
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that nobody waits for a library they do not need.

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bayes_methcomp as bmc
-from bayes_methcomp.estimators.bayes import estimate
+from bayes_methcomp.estimators.bayes import estimate, posterior
 from benchmarks.designs import DESIGNS, plain
 from tests.helpers import covers, rescaled, shuffled_and_relabelled
 
@@ -105,12 +106,29 @@ def test_a_doubtful_run_warns(study):
     assert not fit.check().table.at["convergence", "passed"]
 
 
-def test_stored_draws_are_bounded_and_progress_is_shown(study, monkeypatch, capfd):
-    monkeypatch.setattr(estimate, "MAX_STORED", 30_000)
+def test_thinned_draws_suit_arviz_and_are_saved_whole(study, bayes, monkeypatch, capfd, tmp_path):
+    monkeypatch.setattr(estimate, "MAX_STORED", 1000)
     fit = bmc.fit_bayes(study, seed=1, progress=True)
-    assert fit.sampling.true_values.size < 31_000
-    assert fit.idata["log_likelihood"]["draw"].values[1] == fit.sampling.stride == 8
     assert "Sampling 4 chains" in capfd.readouterr().err
+    assert 400 <= len(fit.sampling.true_values) < 450
+    assert fit.idata["posterior"]["draw"].equals(fit.idata["log_likelihood"]["draw"])
+    assert az.loo(fit.idata).elpd == pytest.approx(az.loo(bayes.idata).elpd, abs=1)
+    fit.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(bmc.load(tmp_path / "fit.nc").summary(), bayes.summary())
+
+
+def test_a_search_that_misses_the_mode_is_noticed(study, bayes, monkeypatch):
+    monkeypatch.setattr(posterior, "minimize", lambda loss, start, **_: SimpleNamespace(x=start + 0.4))
+    fit = bmc.fit_bayes(study, seed=1)
+    assert fit.sampling.runs > 1
+    np.testing.assert_allclose(*(each.summary().loc["proportional_bias"] for each in (fit, bayes)), atol=0.02)
+    with pytest.warns(bmc.FitWarning, match="mode was not found"):
+        bmc.pymc_model(study)
+
+
+def test_readings_far_more_precise_than_their_range():
+    study = bmc.simulate(30, reference_replicates=3, reference_sd=1e-4, new_sd=1e-4, seed=1)
+    assert covers(bmc.fit_bayes(study, seed=1).summary(0.99).loc[["proportional_bias"]], 1.2)
 
 
 def test_tied_replicates_do_not_collapse_the_sd():

@@ -9,11 +9,12 @@ import numpy as np
 from numba import njit
 
 from bayes_methcomp.arrays import Floats, Ints
+from bayes_methcomp.model.cache import cached
 
 PLAIN_COLUMNS = 10
 # Reordering sums is safe here; assuming away infinities and NaNs is not.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
-_compiled = njit(cache=True, nogil=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy")
+_compiled = njit(nogil=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy")
 # LLVM inlines these; Numba's own inlining would take seconds longer to compile.
 _inlined = njit(
     forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy"
@@ -73,6 +74,7 @@ def _scratch(windows: Ints) -> tuple[Floats, Floats, Floats]:
     return np.empty(size), np.empty(size), np.empty(size)
 
 
+@cached
 @_compiled
 def total_and_gradient(table: Floats, data: Floats, windows: Ints, df: float) -> tuple[float, Floats, float]:
     """Return the log-likelihood of all subjects, and its gradient in the table and in `df`."""
@@ -109,6 +111,7 @@ def _total_and_gradient(
     return log_likelihood, gradient, df_gradient
 
 
+@cached
 @_compiled
 def by_subject(
     tables: Floats, data: Floats, windows: Ints, dfs: Floats, uniforms: Floats, normals: Floats
@@ -138,6 +141,7 @@ def by_subject(
     return results
 
 
+@cached
 @_compiled
 def extents(tables: Floats, data: Floats, windows: Ints, dfs: Floats, depth: float) -> Floats:
     """For each subject, over all tables: the first and last node that matter, and the sharpest bend."""

@@ -132,6 +132,29 @@ class Grid:
             parts = list(pool.map(one_chunk, range(len(chunks)), chunks))
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
+    def plain_log_likelihood(self, draws: Values) -> Floats:
+        """The study's log-likelihood by NumPy alone, up to a constant, to check compiled code against."""
+        tables, data, windows, dfs = self.kernel_inputs(draws)
+        totals = np.zeros(len(tables))
+        for size in np.unique(self.size):
+            same = np.flatnonzero(self.size == size)
+            for subject in np.array_split(same, 1 + same.size * size * tables.shape[2] // _CHUNK_VALUES):
+                rows = tables[:, windows[subject, :1] + np.arange(size)]
+                count, reference_count = data[subject, :1], data[subject, 1:2]
+                penalty = np.einsum("dsnc,sc->dsn", rows[..., 2:], data[subject, 2:])
+                if dfs.any():
+                    df = dfs[:, None, None]
+                    penalty = (df + count) * np.log1p(penalty / df) - 2 * log_normaliser(count, df, gammaln)
+                logs = rows[..., 0] + rows[..., 1] * reference_count - penalty / 2
+                totals += np.logaddexp.reduce(logs, axis=2).sum(axis=1)
+        return totals
+
+    def rounding_error(self, draws: Values) -> float:
+        """A bound on the log-likelihood's rounding error: its expanded squares can be huge, and cancel."""
+        tables, data, windows, _ = self.kernel_inputs(draws)
+        terms = tables[:, windows.sum(axis=1) // 2, 2:] * data[:, 2:]
+        return float(16 * np.finfo(float).eps * np.abs(terms).sum())
+
     def adapted(self, draws: Values) -> Grid:
         """Return the smallest grid that serves all these draws of the parameters."""
         grid = self

@@ -11,17 +11,28 @@ from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from typing import Any
+from uuid import uuid4
 
 import numba
 import numpy as np
+from llvmlite.binding import Linkage
 from numba import types
+from numba.core.ccallback import CFunc
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload
 
+from bayes_methcomp import fingerprint
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.estimators.bayes.inputs import Inputs, source_key
+from bayes_methcomp.estimators.bayes.inputs import Inputs
+from bayes_methcomp.estimators.bayes.loading import load_pytensor
+from bayes_methcomp.model.cache import cached
 
 _DOUBLES = types.CPointer(types.float64)
-_first_inputs: dict[str, Inputs] = {}
+# The arguments of `compile_density`, by key, while that key is being compiled.
+_requests: dict[str, tuple[Inputs, bool]] = {}
+# The keys whose code proved wrong in this process, and those that they were compiled again under.
+_replacements: dict[str, str] = {}
 
 
 class Density:
@@ -30,10 +41,8 @@ class Density:
     def __init__(self, inputs: Inputs, origin: Floats, axes: Floats, knees: Floats) -> None:
         self.n_free = origin.size
         names = [*inputs.model.structure, *inputs.constant_names, *inputs.node_names]
-        key = hashlib.sha256(" ".join([_versions(), *names]).encode()).hexdigest()[:32]
-        _first_inputs.setdefault(key, inputs)
-        self._function = _c_density(key)
-        _first_inputs.pop(key, None)
+        self._key = hashlib.sha256(" ".join([_versions(), *names]).encode()).hexdigest()[:32]
+        self._function = _load_or_compile(_replacements.get(self._key, self._key), inputs)
         constants, nodes, statistics, windows, counts = inputs.arrays.values()
         header = [constants.size, *nodes.shape, *statistics.shape, counts.shape[1]]
         arrays = [
@@ -56,6 +65,11 @@ class Density:
         pointers = (array.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for array in arrays)
         failed = self._function.ctypes(self.n_free, *pointers, self._packed.ctypes.data)
         return (-np.inf, np.zeros(self.n_free)) if failed else (float(arrays[2][0]), arrays[1])
+
+    def discard(self) -> None:
+        """Remove this code from the cache, so that the next Density is compiled afresh."""
+        self._function._cache.flush()
+        _replacements[self._key] = uuid4().hex
 
     def for_nutpie(self, initial_point: Callable[[int], Floats]) -> Any:
         """Return the density as a nutpie model whose one variable is ``position``."""
@@ -81,7 +95,18 @@ class Density:
 
 @cache
 def _versions() -> str:
-    return " ".join([source_key(), version("pymc"), version("pytensor")])
+    return " ".join([version("pymc"), version("pytensor")])
+
+
+def _load_or_compile(key: str, inputs: Inputs) -> Any:
+    try:
+        _requests[key] = inputs, key not in _replacements.values() and fingerprint.source_is_unchanged()
+        return _c_density(key)
+    except Exception:  # A damaged file in PyTensor's cache can raise anything.
+        _requests[key] = inputs, False
+        return _c_density(key)
+    finally:
+        _requests.pop(key, None)
 
 
 def _graph(key: str, arguments: tuple[Any, ...]) -> Any:
@@ -92,10 +117,11 @@ def _graph(key: str, arguments: tuple[Any, ...]) -> Any:
 @overload(_graph, prefer_literal=True)
 def _graph_for(key, arguments):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
     # Numba wants this signature and the implementation's to match, annotations included.
+    load_pytensor()
     from bayes_methcomp.estimators.bayes.graph import compile_density
 
     logging.getLogger("bayes_methcomp").warning("Compiling this model, which happens once.")
-    jitted = compile_density(_first_inputs[key.literal_value]).vm.jit_fn
+    jitted = compile_density(*_requests[key.literal_value]).vm.jit_fn
     return lambda key, arguments: jitted(*arguments)
 
 
@@ -141,8 +167,8 @@ def _c_density(key: str) -> Any:
 
     # A cache file of its own for each structure, so that parallel processes cannot mix them up.
     density.__qualname__ = f"density_{key}"
-    signature = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
-    return numba.cfunc(signature, cache=True, error_model="numpy")(density)
+    arguments = (types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
+    return _c_function(density, arguments, keep=key not in _replacements.values())
 
 
 @cache
@@ -152,6 +178,32 @@ def _c_copy() -> Any:
             expanded[index] = position[index]
         return 0
 
-    return numba.cfunc(
-        types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True
-    )(copy)
+    return _c_function(copy, (types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+
+
+class _ClosedLibrary(JITCodeLibrary):
+    """Code that calls only its own copies of the functions linked into it.
+
+    Otherwise the process that compiles it calls the originals, which round differently, and the same
+    seed gives other draws there than in every process that loads it from the cache.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr and not function.name.startswith("NRT_"):
+                # An internal one keeps its name, and later code in the process would call it.
+                function.linkage = Linkage.private
+        super()._optimize_final_module()
+
+
+class _ClosedCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _ClosedLibrary(self.state.targetctx.codegen(), "density")
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+def _c_function(function: Callable[..., int], arguments: tuple[Any, ...], keep: bool = True) -> Any:
+    compiled = CFunc(function, (arguments, types.int64), {}, {"error_model": "numpy"}, _ClosedCompiler)
+    (cached(compiled) if keep else compiled).compile()
+    return compiled

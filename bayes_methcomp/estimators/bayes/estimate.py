@@ -2,15 +2,20 @@
 
 import secrets
 import sys
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from bayes_methcomp.arguments import Probability, Seed, between, checked
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError, FitWarning, require_choice, require_count, require_probability
+from bayes_methcomp.errors import (
+    DataError,
+    require_choice,
+    warn,
+)
 from bayes_methcomp.estimators.bayes.defaults import default_start
+from bayes_methcomp.estimators.bayes.loading import load_pytensor
 from bayes_methcomp.estimators.bayes.posterior import Posterior
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, MIN_ESS, Sampling, convergence
@@ -23,10 +28,13 @@ from bayes_methcomp.study.study import Study
 MAX_SUBJECTS = 200_000
 # Draws by subjects, for each of the log-likelihood and the true values.
 MAX_STORED = 6_000_000
+# With fewer, ArviZ cannot smooth the tails of its importance weights.
+MIN_STORED_DRAWS = 400
 MAX_RUNS = 3
 LONG_RUN_NODES = 20_000
 
 
+@checked
 def fit_bayes(
     study: Study,
     *,
@@ -36,11 +44,11 @@ def fit_bayes(
     subject_effect: str = "auto",
     bias: str = "linear",
     priors: Mapping[str, Prior] | None = None,
-    draws: int = 750,
-    tune: int = 150,
-    chains: int = 4,
-    target_accept: float = 0.85,
-    seed: int | None = None,
+    draws: Annotated[int, between(50, 100_000)] = 750,
+    tune: Annotated[int, between(50, 100_000)] = 150,
+    chains: Annotated[int, between(2, 64)] = 4,
+    target_accept: Probability = 0.85,
+    seed: Seed | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Fit the joint model by NUTS, with each subject's true value integrated out.
@@ -95,17 +103,12 @@ def fit_bayes(
     >>> fit.bias(at=[15, 35]).columns.tolist()
     ['estimate', 'lower', 'upper']
     """
-    require_count("draws", draws, 50, 100_000)
-    require_count("tune", tune, 50, 100_000)
-    require_count("chains", chains, 2, 64)
-    require_probability(target_accept, "target_accept")
     seed = secrets.randbits(31) if seed is None else seed
-    require_count("seed", seed, 0, 2**63 - 1 - MAX_RUNS)
     parts = {"trait": trait, "sd": sd, "errors": errors, "subject_effect": subject_effect, "bias": bias}
     sampler = {"draws": draws, "tune": tune, "chains": chains, "target_accept": target_accept, "seed": seed}
     fit = sample_joint_model(study, parts | {"priors": dict(priors or {})} | sampler, progress, MAX_R_HAT)
     if fit.sampling and (problems := fit.sampling.problems()):
-        warnings.warn(" ".join(problems), FitWarning, stacklevel=2)
+        warn(" ".join(problems))
     return fit
 
 
@@ -139,13 +142,15 @@ def sample_joint_model(
             diagnostics[["ess_bulk", "ess_tail"]].min(axis=None) >= MIN_ESS or len(positions) < 5 * MIN_ESS
         )
         mixed = enough and diagnostics["r_hat"].max() <= max_r_hat
-        if run == MAX_RUNS - 1 or (
-            mixed and error <= MAX_QUADRATURE_ERROR and not statistics["diverging"].any()
-        ):
+        # Without the mode, the first run only shows where the frame and the grid belong.
+        placed = (posterior.found_mode or run > 0) and error <= MAX_QUADRATURE_ERROR
+        if run == MAX_RUNS - 1 or (mixed and placed and not statistics["diverging"].any()):
             break
         posterior.refit_to(positions, _extremes(positions, typical))
 
-    stride = min(-(-chains * draws * study.n_subjects // MAX_STORED), max(1, draws // 25))
+    stride = min(
+        -(-chains * draws * study.n_subjects // MAX_STORED), max(1, chains * draws // MIN_STORED_DRAWS)
+    )
     thinned = {
         name: values.reshape(chains, draws)[:, ::stride].ravel() for name, values in parameters.items()
     }
@@ -167,6 +172,7 @@ def sample_joint_model(
     )
 
 
+@checked
 def pymc_model(
     study: Study,
     *,
@@ -192,11 +198,14 @@ def pymc_model(
     pymc.Model
         In the study's units, with the posterior mode as its initial point.
     """
+    load_pytensor()
     from bayes_methcomp.estimators.bayes.graph import build_model
 
     posterior = _posterior(
         study, priors, trait=trait, sd=sd, errors=errors, subject_effect=subject_effect, bias=bias
     )
+    if not posterior.found_mode:
+        warn("The posterior's mode was not found, so this model's quadrature may be inexact. Use fit_bayes.")
     posterior.grid = posterior.grid.enlarged()
     joint, mode = build_model(posterior.inputs()), posterior.point()
     for name in posterior.names:

@@ -18,7 +18,7 @@ from bayes_methcomp.model.priors import LogNormal, Normal
 def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] = pm.Data) -> Any:
     """Return the `pm.Model`; `container` turns each named array into a variable."""
     model = inputs.model
-    with pm.Model() as joint:
+    with pytensor.config.change_flags(floatX="float64"), pm.Model(model=None) as joint:
         arrays = {name: container(name, array) for name, array in inputs.arrays.items()}
         basis = {name: arrays["constants"][k] for k, name in enumerate(inputs.constant_names)}
         basis |= {name: arrays["nodes"][k] for k, name in enumerate(inputs.node_names)}
@@ -51,11 +51,13 @@ def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] =
     return joint
 
 
-def compile_density(inputs: Inputs) -> Any:
+@pytensor.config.change_flags(floatX="float64")
+def compile_density(inputs: Inputs, reuse_pieces: bool) -> Any:
     """Compile the model's log density and gradient on the sampler's scale.
 
     The function takes a position, the origin and axes of the frame that it is measured in, the
-    knees of the positive parameters, and then `inputs.arrays`.
+    knees of the positive parameters, and then `inputs.arrays`. `reuse_pieces` allows PyTensor's own
+    cache of operations, which nearly halves the time for every structure after the first.
     """
     arrays: list[Tensor] = []
 
@@ -78,7 +80,7 @@ def compile_density(inputs: Inputs) -> Any:
             log_jacobian += value - softened - pt.log(softened)
             value = pt.log(knees[k] * softened)
         replacements[joint.rvs_to_values[joint[name]]] = value
-    with joint:
+    with joint, pytensor.config.change_flags(numba__cache=reuse_pieces):
         log_density = pm.pytensorf.rewrite_pregrad(joint.logp())
         log_density = pytensor.graph.graph_replace(log_density, replacements) + log_jacobian
         gradient = pytensor.grad(log_density, position)

@@ -1,9 +1,5 @@
 """Everything that one study puts into the compiled model, packed into a few arrays."""
 
-import hashlib
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 
 from bayes_methcomp.model.model import Values
@@ -32,14 +28,3 @@ class Inputs:
             "windows": grid.windows,
             "reading_counts": np.array(np.unique(grid.subjects.count, return_counts=True)),
         }
-
-
-@cache
-def source_key() -> str:
-    """A fingerprint of the code behind the compiled model, so that no cache outlives it."""
-    here = Path(__file__).parent
-    files = [here / f"{name}.py" for name in ("graph", "marginal", "inputs")]
-    files += [
-        here.parents[1] / "model" / f"{name}.py" for name in ("model", "shapes", "likelihood", "kernels")
-    ]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -8,8 +8,8 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
+from bayes_methcomp import fingerprint
 from bayes_methcomp.arrays import Floats, Ints, Tensor
-from bayes_methcomp.estimators.bayes.inputs import source_key
 from bayes_methcomp.model.kernels import total_and_gradient
 
 
@@ -50,5 +50,5 @@ class Marginal(Op):
 
 
 @register_funcify_and_cache_key(Marginal)
-def _compiled_marginal(op: Marginal, **kwargs: Any) -> tuple[Any, str]:
-    return numba_njit(_evaluate), source_key()
+def _compiled_marginal(op: Marginal, **kwargs: Any) -> tuple[Any, str | None]:
+    return numba_njit(_evaluate), fingerprint.AT_IMPORT if fingerprint.source_is_unchanged() else None

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayes_methcomp.arrays import Floats
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.estimators.bayes.compiled import Density
 from bayes_methcomp.estimators.bayes.defaults import Start
 from bayes_methcomp.estimators.bayes.inputs import Inputs
@@ -13,6 +14,9 @@ from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.quadrature import first_grid
 from bayes_methcomp.study.study import Study
 
+# A search that ends further than this from the mode, in posterior SDs, has failed. Sound ones
+# ended within 0.15 on every simulation design.
+MAX_SDS_FROM_MODE = 1.0
 STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -45,15 +49,19 @@ class Posterior:
         self.grid = first_grid(model, study, self.point())
         self.grid = self.grid.adapted(self.parameters(np.zeros((1, len(self.names))))).enlarged(1.5, 0.6)
 
+        self._require_right_density()
+
         # Fixed, so that the grid and hence the density do not depend on the seed.
         probes = np.random.default_rng(0).standard_normal((10, len(self.names)))
         probes = 1.25 * np.vstack([probes, -probes])
         for _ in range(4):
-            moved = self._centre_on_mode()
+            moved, remaining = self._centre_on_mode()
             coarse = self.grid
             self.grid = self.grid.adapted(self.parameters(probes))
-            if moved < 3 or coarse.error(self.parameters(probes / 2)) < 0.1:
+            settled = moved < 3 or coarse.error(self.parameters(probes / 2)) < 0.1
+            if settled and remaining < MAX_SDS_FROM_MODE:
                 break
+        self.found_mode = remaining < MAX_SDS_FROM_MODE
 
     def parameters(self, positions: Floats) -> dict[str, Floats]:
         """The model's parameters, free and derived, at each position."""
@@ -76,8 +84,34 @@ class Posterior:
         """The log density and its gradient, in the present frame and on the present grid."""
         return Density(self.inputs(), self.origin, self.axes, self.knees)
 
-    def _centre_on_mode(self) -> float:
-        """Move the frame to the mode and scale it by the curvature; return the move in posterior SDs."""
+    def _require_right_density(self) -> None:
+        """Check the compiled density against NumPy's, from one point to another, and rebuild it if wrong."""
+        positions = np.outer([0, 0.5], np.cos(1 + np.arange(len(self.names))))
+        draws, unbounded = (
+            self.parameters(positions),
+            (self.origin + positions @ self.axes.T)[:, self._positive],
+        )
+        softened = np.logaddexp(0, unbounded)
+        expected = self.grid.plain_log_likelihood(draws) + sum(self.priors.log_kernels(draws).values())
+        expected += np.sum(unbounded - softened - np.log(softened), axis=1)
+        allowed = 1e-5 + 1e-9 * abs(expected[0]) + self.grid.rounding_error(draws)
+        for _ in range(2):
+            density = self.density()
+            excess = [density(position)[0] for position in positions] - expected
+            if abs(excess[1] - excess[0]) <= allowed:
+                return
+            density.discard()
+        raise RuntimeError(
+            "The compiled model does not give the density that NumPy does, even when compiled again. If "
+            "bayes_methcomp or PyMC was upgraded while this process ran, restart it."
+        )
+
+    def _centre_on_mode(self) -> tuple[float, float]:
+        """Move the frame to the mode and scale it by the curvature.
+
+        Returns the move and the Newton step that remains, in posterior SDs. BFGS's own status is no
+        guide, since it reports lost precision at many a true mode.
+        """
         density = self.density()
 
         def loss(position: Floats) -> tuple[float, Floats]:
@@ -85,7 +119,8 @@ class Posterior:
             return -value, -gradient
 
         identity = np.eye(len(self.names))
-        mode = minimize(loss, 0 * identity[0], jac=True, method="BFGS", options={"gtol": 1e-2}).x
+        result = minimize(loss, 0 * identity[0], jac=True, method="BFGS", options={"gtol": 1e-2})
+        mode = result.x
         shift, axes = self.axes @ mode, identity
         # The second pass measures across a whole SD, which suits a skewed or flat-topped posterior.
         for step in (0.05, 1.0):
@@ -95,8 +130,14 @@ class Posterior:
             axes = (
                 axes @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-3 if step < 1 else 0.25))) @ vectors.T
             )
+        value, gradient = loss(mode)
+        if not np.isfinite([value, *axes.ravel()]).all():
+            raise DataError(
+                "The search for the posterior's mode left the range where its density can be computed. "
+                "Look for gross errors in the readings, and for priors far from them."
+            )
         self.origin, self.axes = self.origin + shift, self.axes @ axes
-        return float(np.abs(np.linalg.solve(axes, mode)).max())
+        return float(np.abs(np.linalg.solve(axes, mode)).max()), float(np.linalg.norm(gradient @ axes))
 
     def refit_to(self, positions: Floats, probes: Floats) -> None:
         """Adapt the grid and the frame to draws from an earlier run."""
