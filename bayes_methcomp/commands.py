@@ -11,9 +11,10 @@ import pandas as pd
 
 import bayes_methcomp as bmc
 from bayes_methcomp import display
-from bayes_methcomp.atomic import PathLike, replacing, require_writable
+from bayes_methcomp.arguments import Probability, conformed
+from bayes_methcomp.atomic import PathLike, require_writable, write_figure
 from bayes_methcomp.display import number, percent
-from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.errors import DataError, require_choice
 from bayes_methcomp.exports import as_csv, write_table
 from bayes_methcomp.reading.cells import Spelling, parse_readings
 from bayes_methcomp.reading.files import read_table
@@ -35,7 +36,7 @@ def _protect(inputs: Iterable[PathLike | None], outputs: Iterable[PathLike | Non
 
 
 def _prepare(options: Namespace, endings: tuple[str, ...] = ()) -> None:
-    require_probability(options.prob)
+    conformed("prob", options.prob, Probability)
     _protect([options.file, getattr(options, "fit", None)], [options.output, getattr(options, "plot", None)])
     if options.output:
         suffix = require_writable(options.output).suffix.lower()
@@ -220,13 +221,12 @@ def repeatability(options: Namespace) -> None:
 
         figure = Figure(figsize=SIZE, layout="constrained")
         bmc.plot_repeatability(result, prob=options.prob, ax=figure.subplots())
-        with replacing(options.plot) as temporary:
-            figure.savefig(temporary, dpi=300)
+        write_figure(options.plot, figure)
 
 
 def demo(options: Namespace) -> None:
     """Fit a simulated study both ways."""
-    require_probability(options.prob)
+    conformed("prob", options.prob, Probability)
     folder = Path(options.output)
     folder.mkdir(parents=True, exist_ok=True)
     study = bmc.simulate(seed=1)

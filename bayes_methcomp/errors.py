@@ -1,5 +1,7 @@
 """The package's error and warning, and checks of arguments that many functions share."""
 
+import os
+import warnings
 from collections.abc import Collection, Iterable
 
 
@@ -11,10 +13,9 @@ class FitWarning(UserWarning):
     """A result that was computed but is doubtful."""
 
 
-def require_probability(value: float, name: str = "prob") -> None:
-    """Refuse a probability outside (0, 1)."""
-    if not 0 < value < 1:
-        raise DataError(f"{name} must lie between 0 and 1, such as 0.95; got {value!r}.")
+def warn(message: str) -> None:
+    """Raise a FitWarning at the user's own line."""
+    warnings.warn(message, FitWarning, skip_file_prefixes=(os.path.dirname(__file__),))
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

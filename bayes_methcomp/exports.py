@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_methcomp.atomic import PathLike, replacing
+from bayes_methcomp.atomic import PathLike, write_whole
 from bayes_methcomp.errors import require_choice
 
 
@@ -32,13 +32,12 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
     """Write CSV or JSON, by the file's ending."""
     suffix = Path(path).suffix.lower()
     require_choice("the table's file ending", suffix, (".csv", ".json"))
-    with replacing(path) as temporary:
-        if suffix == ".csv":
-            # Excel reads UTF-8 only after a byte-order mark.
-            temporary.write_text(as_csv(table), encoding="utf-8-sig")
-        else:
-            flat = flattened(table).astype(object)
-            records = flat.where(flat.notna() & ~flat.isin([float("inf"), -float("inf")]), None).to_dict(
-                "records"
-            )
-            temporary.write_text(json.dumps(records, indent=1, ensure_ascii=False), encoding="utf-8")
+    if suffix == ".csv":
+        # Excel reads UTF-8 only after a byte-order mark.
+        write_whole(path, as_csv(table).encode("utf-8-sig"))
+    else:
+        flat = flattened(table).astype(object)
+        records = flat.where(flat.notna() & ~flat.isin([float("inf"), -float("inf")]), None).to_dict(
+            "records"
+        )
+        write_whole(path, json.dumps(records, indent=1, ensure_ascii=False).encode())

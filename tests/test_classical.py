@@ -88,6 +88,13 @@ def test_limits_ignore_order_and_refuse_what_they_cannot_do(study):
         bmc.bland_altman(bmc.simulate(differential_bias=-30, seed=1), scale="ratio")
 
 
+@pytest.mark.parametrize("scale", ["difference", "percent"])
+def test_a_method_that_reads_the_same_throughout_is_refused(scale):
+    study = bmc.read_study({"a": [80, 95, 71, 88], "probe": [0] * 4}, reference="a", new="probe")
+    with pytest.raises(bmc.DataError, match="Every reading of probe is 0"):
+        bmc.bland_altman(study, scale=scale)
+
+
 def retest(size, power=0.5, factor=1.78, seed=0):
     rng = np.random.default_rng(seed)
     level = 60 + np.exp(rng.normal(4.5, 1.2, size))

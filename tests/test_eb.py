@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 
 import bayes_methcomp as bmc
+from bayes_methcomp.estimators.eb import first_stage
 from benchmarks.designs import DESIGNS
 from tests.helpers import covers, rescaled, shuffled_and_relabelled
 
@@ -235,3 +237,9 @@ def test_nothing_but_the_bayesian_estimator_imports_pymc(bayes, tmp_path):
         "assert not {'pymc', 'pytensor', 'nutpie', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_first_stage_that_does_not_converge_is_refused(study, monkeypatch):
+    monkeypatch.setattr(first_stage, "minimize", lambda loss, start, **_: SimpleNamespace(x=start))
+    with pytest.raises(bmc.DataError, match="did not converge"):
+        bmc.fit_eb(study)

@@ -221,15 +221,43 @@ def test_predictive_density_is_the_multivariate_normal_one():
 
 def test_plan(eb):
     result = bmc.plan(
-        {"reference_sd": 2, "new_sd": 2}, n_subjects=[50, 200], replicates=[(4, 1)], width=0.1, studies=20
+        {"reference_sd": 2, "new_sd": 2}, n_subjects=[50, 200], replicates=[(4, 1)], width=0.1, studies=60
     )
     # The slope's standard error is the gap's SD over the trait's, over the root of the sample size.
-    expected = 3.92 * np.hypot(2, 1.2) / (30 / 12**0.5) / np.sqrt([50, 200])
+    expected = 3.92 * np.hypot(2, 2 / 4**0.5) / (30 / 12**0.5) / np.sqrt([50, 200])
     np.testing.assert_allclose(result.table["estimate"], expected, rtol=0.12)
     assert result.smallest() == {"n_subjects": 200, "reference_replicates": 4, "new_replicates": 1}
-    piloted = bmc.plan(
-        eb, n_subjects=[15, 400], replicates=[(3, 2)], tolerance=bmc.Tolerance(absolute=10), at=25, studies=15
-    )
-    assert piloted.table["chance"].iloc[0] < piloted.table["chance"].iloc[1]
+    assert "differential_bias=0.0, proportional_bias=1.0" in repr(result)
     with pytest.raises(bmc.DataError, match="slope"):
         bmc.plan({"slope": 1})
+
+
+def test_a_plan_counts_acceptance_and_rejection_apart(eb):
+    sizes = {"n_subjects": [10, 400], "replicates": [(3, 2)], "at": 25, "studies": 15}
+    wide, narrow = (bmc.plan(eb, tolerance=bmc.Tolerance(absolute=limit), **sizes) for limit in (12, 2))
+    assert wide.table["accepted"].iloc[0] < wide.table["accepted"].iloc[1] == wide.table["chance"].iloc[1]
+    assert narrow.table[["chance", "accepted", "rejected"]].iloc[1].tolist() == [0, 0, 1]
+    assert narrow.smallest() is None
+
+
+def test_weights_with_hundreds_of_readings_per_subject():
+    study = bmc.simulate(30, reference_replicates=400, new_replicates=400, seed=1)
+    ranking = bmc.compare({sd: bmc.fit_eb(study, sd=sd) for sd in ("constant", "linear")}, score="all")
+    assert ranking.pointwise.max(axis=None) < -800
+    assert ranking.predictive.at["linear", "weight"] > 0.9
+
+
+def test_a_wrong_argument_works_or_says_what_to_pass(study, eb):
+    assert bmc.fit_eb(study, draws=1e3).settings["draws"] == 1000
+    assert bmc.Tolerance(absolute=np.float32(2)).at(5) == 2
+    for call, message in (
+        (lambda: bmc.bland_altman([1, 2], [2, 3]), "takes study: a Study, such as read_study"),
+        (lambda: bmc.fit_eb(study.to_frame()), "must be a Study.*DataFrame"),
+        (lambda: bmc.fit_bayes(study, draws=750.5), "draws must be a whole number"),
+        (lambda: bmc.compare([eb, eb]), "must be a dict"),
+        (lambda: eb.precision(20), "one of 'reference', 'new', 'recalibrated'"),
+        (lambda: eb.bias("high"), "numbers only"),
+        (lambda: bmc.plot_bias(study), "a Fit"),
+    ):
+        with pytest.raises(bmc.DataError, match=message):
+            call()

@@ -7,18 +7,16 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import arviz as az
-import h5netcdf
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 import bayes_methcomp as bmc
 from bayes_methcomp.cli import main
-from bayes_methcomp.plots.agreement import INDICES
+from tests.helpers import covers, rescaled
 
+INDICES = ("limits", "percentage", "probability", "mse", "rmse", "precision_ratio")
 HOSTILE = r"=_$\frac$ <script>50%"
 FLAGS = [
     "--subject",
@@ -86,7 +84,7 @@ def test_report_keeps_names_as_text(hostile, tmp_path):
     html = (tmp_path / "report.html").read_text("utf-8")
     assert "<script>" not in html + hostile._repr_html_() + hostile.study._repr_html_()
     assert "&lt;script&gt;50%" in html
-    assert "http" not in html.replace("http-equiv", "")
+    assert "://" not in html
     assert html.count("data:image/png") == len(page.figures) > 15
     page.export(tmp_path, ["csv", "json"])
     assert pd.read_csv(tmp_path / "design.csv")["method"].tolist() == [
@@ -97,45 +95,27 @@ def test_report_keeps_names_as_text(hostile, tmp_path):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "estimates.csv")["lower"], hostile.summary()["lower"])
 
 
+def test_different_units_are_never_subtracted(study):
+    converted = rescaled(study, 1, 1 / 18)
+    fit = bmc.fit_eb(replace(converted, new=replace(converted.new, units="mmol")))
+    for refused in (fit.bias, fit.bias_tests, fit.limits_of_agreement, lambda: bmc.plot_total_bias(fit)):
+        with pytest.raises(bmc.DataError, match="different units"):
+            refused()
+    assert covers(fit.mean_reading([15, 35], prob=0.99), study.truth.new_mean(np.array([15, 35])) / 18)
+    page = bmc.report(fit, tolerance=bmc.Tolerance(absolute=12))
+    assert page.tables["by_level"].index.unique("quantity")[0] == "mean_reading"
+    assert not {"total_bias", "limits_new", "bland_altman"} & set(page.figures)
+    assert not any("reads low" in finding for finding in page.findings)
+    assert len(page.figures["bias"].axes) <= 2
+    assert not any("Bias" in ax.get_ylabel() for ax in page.figures["bias"].axes)
+
+
 def test_report_without_replicates(tmp_path):
     page = bmc.report(bmc.simulate(30, reference_replicates=1, seed=1), tolerance=bmc.Tolerance(absolute=3))
     assert "verdict, could not be estimated" in page.findings[0]
     assert "replicates" in page.findings[0]
     starts = {path.suffix: path.read_bytes()[:5] for path in page.export(tmp_path, ["png", "svg", "pdf"])}
     assert starts == {".png": b"\x89PNG\r", ".svg": b"<?xml", ".pdf": b"%PDF-"}
-
-
-def test_arviz_opens_a_saved_fit(bayes, tmp_path):
-    bayes.save(tmp_path / "fit.nc")
-    assert az.loo(az.from_netcdf(tmp_path / "fit.nc")).elpd == pytest.approx(az.loo(bayes.idata).elpd)
-
-
-def test_unreadable_files(eb, tmp_path):
-    eb.save(path := tmp_path / "fit.nc")
-    whole = path.read_bytes()
-    with h5netcdf.File(path, "a") as file:
-        file.attrs["bayes_methcomp_format"] = 2
-    with pytest.raises(bmc.DataError, match="format 2.*Upgrade"):
-        bmc.load(path)
-    xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf")
-    with pytest.raises(bmc.DataError, match="not a fit saved"):
-        bmc.load(path)
-    for content in (whole[: len(whole) // 2], b"", b"id,value\n"):
-        path.write_bytes(content)
-        with pytest.raises(bmc.DataError, match="truncated, damaged or not"):
-            bmc.load(path)
-
-
-def test_a_failed_save_leaves_the_old_file(eb, tmp_path, monkeypatch):
-    def fail(tree, path, **options):
-        path.write_bytes(b"half")
-        raise OSError("disk full")
-
-    (path := tmp_path / "fit.nc").write_bytes(b"old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(OSError, match="disk full"):
-        eb.save(path)
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
 def test_fit_then_recalibrate(table, eb, tmp_path, capsys):

@@ -1,17 +1,17 @@
 """`compare`: fits side by side, and ranked on subjects that they have not seen."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, percent, with_interval
-from bayes_methcomp.errors import DataError, FitWarning, require_choice, require_count
+from bayes_methcomp.errors import DataError, require_count, warn
 from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.study.study import Study
@@ -88,8 +88,13 @@ def side_by_side(fits: Mapping[str, Fit], prob: float) -> pd.DataFrame:
     return pd.concat(columns, axis=1, sort=False).fillna("")
 
 
+@checked
 def compare(
-    fits: Mapping[str, Fit], *, score: str = "auto", folds: int = 5, prob: float = 0.95
+    fits: Mapping[str, Fit],
+    *,
+    score: Literal["auto", "new", "all"] = "auto",
+    folds: int = 5,
+    prob: Probability = 0.95,
 ) -> Comparison:
     """Compare fits of one study by their estimates, and by cross-validation through ArviZ.
 
@@ -116,13 +121,8 @@ def compare(
     DataError
         If the fits are of different data.
     """
-    if (
-        not isinstance(fits, Mapping)
-        or len(fits) < 2
-        or not all(isinstance(fit, Fit) for fit in fits.values())
-    ):
+    if len(fits) < 2:
         raise DataError("compare needs two or more fits by name, such as {'EB': eb, 'Bayes': bayes}.")
-    require_choice("score", score, ("auto", *SCORES))
     require_same_data(fits)
     first = next(iter(fits.values()))
     require_count("folds", folds, 2, min(100, first.study.n_subjects))
@@ -193,9 +193,7 @@ def _refit(fit: Fit, study: Study) -> Fit:
         study, fit.settings | {"draws": REFIT_DRAWS // 2, "chains": 2}, progress=False, max_r_hat=1.1
     )
     if refit.sampling and (refit.sampling.divergences or refit.sampling.diagnostics["r_hat"].max() > 1.1):
-        warnings.warn(
-            f"A refit for compare is doubtful: {refit.sampling.describe()}", FitWarning, stacklevel=4
-        )
+        warn(f"A refit for compare is doubtful: {refit.sampling.describe()}")
     return refit
 
 
@@ -213,6 +211,8 @@ def _ranked(pointwise: pd.DataFrame, folds: int) -> pd.DataFrame:
     from arviz_stats import compare as arviz_compare
     from arviz_stats.utils import ELPDDataLOOKFold
 
+    # ArviZ's stacking exponentiates these. A subject's best score can be taken from all without changing it.
+    relative = pointwise.sub(pointwise.max(axis=1), axis=0)
     results = {
         name: ELPDDataLOOKFold(
             n_folds=folds,
@@ -224,7 +224,7 @@ def _ranked(pointwise: pd.DataFrame, folds: int) -> pd.DataFrame:
             scale="log",
             warning=False,
             good_k=np.nan,
-            elpd_i=xr.DataArray(scores.to_numpy(), dims="subject"),
+            elpd_i=xr.DataArray(relative[name].to_numpy(), dims="subject"),
         )
         for name, scores in pointwise.items()
     }

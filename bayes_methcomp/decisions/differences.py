@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.special import chdtri, nctdtrit, ndtri, stdtrit
 
+from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError, require_probability
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.fit.bands import interval_table
 from bayes_methcomp.model.sampling_distribution import HALF_NORMAL, Wald, robust_least_squares
 from bayes_methcomp.study.study import Study
@@ -62,7 +62,8 @@ class BlandAltman(Displayed):
     def _shown(self, values: Floats) -> Floats:
         return np.exp(values) if self.scale == "ratio" else values
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def summary(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the mean difference, the limits and the SD of the differences.
 
         Parameters
@@ -75,7 +76,6 @@ class BlandAltman(Displayed):
         pandas.DataFrame
             On the ratio scale, every row is a ratio: the geometric mean, the limits and the geometric SD.
         """
-        require_probability(prob)
         parts, tail = self.components, (1 + prob) / 2
         z, sides = ndtri((1 + self.coverage) / 2), np.array([-1, 1])
         variance, df = parts.variances.sum(), parts.dfs[0]
@@ -132,7 +132,8 @@ class BlandAltman(Displayed):
         spread = robust_least_squares(terms, single * HALF_NORMAL * np.abs(residual), cluster)
         return line, spread, float(np.sqrt(residual @ residual / (residual.size - 2)))
 
-    def regression(self, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def regression(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the lines of the differences and of their SD on the average.
 
         Parameters
@@ -147,7 +148,6 @@ class BlandAltman(Displayed):
             ratios, of their logarithm. Where both methods have replicates, ``slope_from_precision``
             is the slope that unequal precision alone would give.
         """
-        require_probability(prob)
         line, spread, residual_sd = self._lines()
         rows = [*line.intervals(prob), *spread.intervals(prob), [residual_sd, np.nan, np.nan]]
         table = pd.DataFrame(
@@ -173,12 +173,13 @@ class BlandAltman(Displayed):
             reference, new = (method.within_variance for method in self.study.pairs)
         return float((new - reference) / (2 * self.points["average"].var()))
 
+    @checked
     def limits(
         self,
-        at: ArrayLike | None = None,
+        at: Numbers = None,
         *,
         uniform_sd: bool = False,
-        prob: float = 0.95,
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return regression-based limits, for differences that change with the level.

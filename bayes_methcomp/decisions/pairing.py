@@ -1,26 +1,29 @@
 """`bland_altman`: from a study's readings to differences and their variance."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.decisions.differences import BlandAltman, Components
-from bayes_methcomp.errors import DataError, require_choice, require_probability
-from bayes_methcomp.study.requirements import require_study
+from bayes_methcomp.errors import DataError
+from bayes_methcomp.study.requirements import require_varying
 from bayes_methcomp.study.study import Readings, Study
 
 MIN_SUBJECTS = 3
 
 
+@checked
 def bland_altman(
     study: Study,
     *,
-    scale: str = "difference",
-    true_value: str = "auto",
-    interval: str = "auto",
-    coverage: float = 0.95,
+    scale: Literal["difference", "ratio", "log", "percent"] = "difference",
+    true_value: Literal["auto", "constant", "varying"] = "auto",
+    interval: Literal["auto", "exact", "mover", "approximate"] = "auto",
+    coverage: Probability = 0.95,
 ) -> BlandAltman:
     """Compute Bland and Altman's limits of agreement. No replicates are needed.
 
@@ -50,16 +53,9 @@ def bland_altman(
     >>> bmc.bland_altman(bmc.simulate(seed=1)).summary().index.tolist()
     ['mean_difference', 'lower_limit', 'upper_limit', 'sd_difference']
     """
-    require_study(study)
-    require_choice("scale", scale, ("difference", "ratio", "log", "percent"))
-    require_choice("true_value", true_value, ("auto", "constant", "varying"))
-    require_choice("interval", interval, ("auto", "exact", "mover", "approximate"))
-    require_probability(coverage, "coverage")
-    if study.reference.units != study.new.units and scale in ("difference", "percent"):
-        raise DataError(
-            "The methods have different units, so their readings cannot be subtracted. Use scale='ratio'."
-        )
-    design = true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
+    if scale in ("difference", "percent"):
+        study.require_same_units("Use scale='ratio'.")
+    design: str = true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
     if design == "constant":
         raw = [method.select(study.seen_by_both[method.subject]) for method in study.methods.values()]
     else:
@@ -69,6 +65,8 @@ def bland_altman(
             f"Too few subjects: {n_subjects} have readings of both methods that can be "
             f"paired, and limits need {MIN_SUBJECTS}."
         )
+    for method in raw:
+        require_varying(method.name, method.value)
     if max(method.count.max() for method in raw) == 1:
         design = "single"
         raw = [method.select(np.argsort(method.subject)) for method in raw]

@@ -6,23 +6,28 @@ from dataclasses import dataclass
 from functools import partial
 from inspect import signature
 from itertools import product
+from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from bayes_methcomp.arrays import Floats, as_numbers
-from bayes_methcomp.display import Displayed, percent
-from bayes_methcomp.errors import DataError, require_choice, require_count, require_probability
+from bayes_methcomp.arguments import Numbers, Positive, Probability, Seed, checked
+from bayes_methcomp.arrays import Floats
+from bayes_methcomp.display import Displayed, number, percent
+from bayes_methcomp.errors import DataError, require_choice, require_count
 from bayes_methcomp.estimators.eb.estimate import fit_eb
+from bayes_methcomp.fit.agreement import VERDICTS, Judged
+from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.predictive import replicate_study
-from bayes_methcomp.fit.tolerance import Tolerance, require_tolerance
+from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.study.simulate import simulate
 from bayes_methcomp.study.study import Study
 
 MAX_FITS = 200_000
+NO_BIAS = {"differential_bias": 0.0, "proportional_bias": 1.0}
+ALWAYS_STATED = ("trait", "reference_sd", "new_sd", "subject_effect_sd")
 DESIGN = ["n_subjects", "reference_replicates", "new_replicates"]
 
 
@@ -35,6 +40,10 @@ class Plan(Displayed):
     table : pandas.DataFrame
         By design: the median width of the interval (``estimate``) with its 10th and 90th centile,
         the ``chance`` of success with its ``chance_error``, and the share of studies ``refused``.
+        With a tolerance, also the chances that the method is ``accepted`` at every decision level,
+        and that it is ``rejected`` at any.
+    assumptions : str
+        What the studies were drawn from.
     quantity : str
         The row of `Fit.summary` whose interval was measured.
     goal : str
@@ -44,11 +53,13 @@ class Plan(Displayed):
     """
 
     table: pd.DataFrame
+    assumptions: str
     quantity: str
     goal: str
     width: float | None
 
-    def smallest(self, chance: float = 0.8) -> dict[str, int] | None:
+    @checked
+    def smallest(self, chance: Probability = 0.8) -> dict[str, int] | None:
         """Return the design with the fewest readings that succeeds this often, or None.
 
         Parameters
@@ -60,7 +71,6 @@ class Plan(Displayed):
         -------
         dict or None
         """
-        require_probability(chance, "chance")
         if not self.goal:
             raise DataError("This plan has no goal. Give plan a width= or a tolerance=.")
         enough = self.table.index[self.table["chance"] >= chance]
@@ -70,29 +80,35 @@ class Plan(Displayed):
     def _parts(self) -> list[str | pd.DataFrame]:
         title = f"Width of the interval for {self.quantity}: median, 10th and 90th centile"
         if not self.goal:
-            return [title, self.table]
+            return [self.assumptions, title, self.table]
         best = self.smallest()
         design = (
             "none of these" if best is None else "{} subjects with {} + {} readings".format(*best.values())
         )
-        return [title, self.table, f"Smallest design with an {percent(0.8)} chance of {self.goal}: {design}."]
+        return [
+            self.assumptions,
+            title,
+            self.table,
+            f"Smallest design with an {percent(0.8)} chance of {self.goal}: {design}.",
+        ]
 
 
+@checked
 def plan(
     assumed: Fit | Mapping[str, Any] | None = None,
     *,
     n_subjects: Sequence[int] = (25, 50, 100, 200),
     replicates: Sequence[tuple[int, int]] = ((2, 2), (3, 3), (5, 5)),
     quantity: str = "proportional_bias",
-    width: float | None = None,
+    width: Positive | None = None,
     tolerance: Tolerance | None = None,
-    at: ArrayLike | None = None,
-    required: float = 0.95,
-    on: str = "agreement",
-    method: str = "new",
+    at: Numbers = None,
+    required: Probability = 0.95,
+    on: Judged = "agreement",
+    method: Compared = "new",
     studies: int = 100,
-    prob: float = 0.95,
-    seed: int = 0,
+    prob: Probability = 0.95,
+    seed: Seed = 0,
     executor: Executor | None = None,
 ) -> Plan:
     """Simulate candidate designs, fit each study by `fit_eb`, and report what they deliver.
@@ -101,6 +117,7 @@ def plan(
     ----------
     assumed : Fit or dict, optional
         A pilot's fit, each simulated study taking one of its draws; or arguments of `simulate`.
+        Those left out take its defaults, except that there is no bias.
     n_subjects : list of int
         The numbers of subjects to try.
     replicates : list of (int, int)
@@ -110,7 +127,7 @@ def plan(
     width : float, optional
         Success needs an interval no wider than this.
     tolerance : Tolerance, optional
-        Success needs a clear verdict, either way, at every decision level.
+        Success needs a verdict of "acceptable" at every decision level.
     at, required, on, method
         As in `Fit.verdict`.
     studies : int
@@ -126,10 +143,9 @@ def plan(
     -------
     Plan
     """
-    designs = [(size, *counts) for counts, size in product(replicates, np.atleast_1d(n_subjects).tolist())]
+    designs = [(size, *counts) for counts, size in product(replicates, n_subjects)]
     require_count("studies", studies, 10, MAX_FITS // max(len(designs), 1))
-    require_probability(prob)
-    if not designs or any(len(design) != 3 for design in designs):
+    if not designs:
         raise DataError(
             "Give at least one number of subjects, and replicates as pairs such as [(3, 1), (2, 2)]."
         )
@@ -149,11 +165,11 @@ def plan(
                 name,
                 [known for known in signature(simulate).parameters if known not in (*DESIGN, "seed")],
             )
-    goals = [] if width is None else [f"a width of at most {as_numbers(width, 'width')[0]:g}"]
+        assumed = NO_BIAS | dict(assumed or {})
+    goals = [] if width is None else [f"a width of at most {width:g}"]
     verdict = None
     if tolerance is not None:
-        require_tolerance(tolerance)
-        goals.append("a clear verdict")
+        goals.append("accepting the method")
         verdict = {
             "tolerance": tolerance,
             "at": at,
@@ -162,20 +178,36 @@ def plan(
             "method": method,
             "prob": prob,
         }
-    one_design = partial(_simulated, assumed or {}, quantity, verdict, studies, prob, seed)
+    one_design = partial(_simulated, assumed, quantity, verdict, studies, prob, seed)
     rows = []
-    for widths, clear in (executor.map if executor else map)(one_design, designs):
-        chance = np.mean(clear & (widths <= (np.inf if width is None else width)))
-        spread = np.quantile(np.nan_to_num(widths, nan=np.inf), [0.5, 0.1, 0.9], method="nearest")
-        rows.append([*spread, chance, np.sqrt(chance * (1 - chance) / studies), np.isnan(widths).mean()])
-    columns = ["estimate", "lower", "upper", "chance", "chance_error", "refused"]
-    table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(designs, names=DESIGN), columns)
-    return Plan(
-        table if goals else table.drop(columns=["chance", "chance_error"]),
-        quantity,
-        " and ".join(goals),
-        width,
+    for widths, outcomes in (executor.map if executor else map)(one_design, designs):
+        accepted = outcomes == "acceptable"
+        chance = np.mean((accepted | (verdict is None)) & (widths <= (width or np.inf)))
+        spread = np.quantile(
+            np.nan_to_num(widths, nan=np.inf, posinf=np.inf), [0.5, 0.1, 0.9], method="nearest"
+        )
+        row = dict(zip(("estimate", "lower", "upper"), spread, strict=True))
+        if goals:
+            row |= {"chance": chance, "chance_error": np.sqrt(chance * (1 - chance) / studies)}
+        if verdict:
+            row |= {"accepted": accepted.mean(), "rejected": np.mean(outcomes == "not acceptable")}
+        rows.append(row | {"refused": np.isnan(widths).mean()})
+    table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(designs, names=DESIGN))
+    return Plan(table, _assumptions(assumed), quantity, " and ".join(goals), width)
+
+
+def _assumptions(assumed: Fit | Mapping[str, Any]) -> str:
+    if isinstance(assumed, Fit):
+        estimates = assumed.summary()["estimate"]
+        listed = ", ".join(f"{name} {number(value, 3)}" for name, value in estimates.items())
+        return f"Assumed, with the uncertainty of the pilot ({assumed.label}): {listed}."
+    defaults = {name: signature(simulate).parameters[name].default for name in ALWAYS_STATED}
+    settings = defaults | {name: value for name, value in assumed.items() if name not in NO_BIAS}
+    settings = {name: assumed[name] for name in NO_BIAS if not assumed.get("new_mean")} | settings
+    listed = ", ".join(
+        f"{name}={getattr(value, '__name__', None) or brief(value)}" for name, value in settings.items()
     )
+    return f"Assumed, as arguments of simulate: {listed}."
 
 
 def _draw(assumed: Fit | Mapping[str, Any], design: tuple[int, ...], rng: np.random.Generator) -> Study:
@@ -198,8 +230,8 @@ def _simulated(
     seed: int,
     design: tuple[int, ...],
 ) -> tuple[Floats, np.ndarray]:
-    """Each study's interval width, NaN if it could not be fitted, and whether its verdict was clear."""
-    widths, clear = np.full(studies, np.nan), np.full(studies, verdict is None)
+    """Each study's interval width, NaN if it could not be fitted, and its worst verdict."""
+    widths, outcomes = np.full(studies, np.nan), np.full(studies, "", dtype=object)
     options: dict[str, Any] = {}
     if isinstance(assumed, Fit):
         options = {
@@ -220,5 +252,5 @@ def _simulated(
         require_choice("quantity", quantity, summary.index)
         widths[index] = summary.at[quantity, "upper"] - summary.at[quantity, "lower"]
         if verdict:
-            clear[index] = (fit.verdict(**verdict).table["verdict"] != "inconclusive").all()
-    return widths, clear
+            outcomes[index] = min(fit.verdict(**verdict).table["verdict"], key=VERDICTS.index)
+    return widths, outcomes

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import fdtrc, ndtri
 
+from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats, as_numbers, divide
-from bayes_methcomp.decisions.retest_forms import FORMS, Form
+from bayes_methcomp.decisions.retest_forms import Form
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.fit.bands import interval_table
 from bayes_methcomp.model.sampling_distribution import (
     HALF_NORMAL,
@@ -68,11 +70,12 @@ class Repeatability(Displayed):
     left_out: dict[str, int] = field(default_factory=dict)
 
     @classmethod
+    @checked
     def from_coefficient(
         cls,
         coefficient: float,
         *,
-        form: str = "sqrt",
+        form: Literal["sqrt", "proportional", "constant"] = "sqrt",
         interval: tuple[float, float] | None = None,
         zero_threshold: float | tuple[float, float, float] | None = None,
         as_published: bool = False,
@@ -98,7 +101,6 @@ class Repeatability(Displayed):
         -------
         Repeatability
         """
-        require_choice("form", form, FORMS[:3])
         lower, upper = interval or (np.nan, np.nan)
         if not 0 < coefficient < np.inf or (interval and not 0 < lower <= coefficient <= upper):
             raise DataError(
@@ -124,7 +126,10 @@ class Repeatability(Displayed):
         )
 
     @classmethod
-    def sevrukov_2005(cls, score: str = "agatston", *, as_published: bool = True) -> Repeatability:
+    @checked
+    def sevrukov_2005(
+        cls, score: Literal["agatston", "volume"] = "agatston", *, as_published: bool = True
+    ) -> Repeatability:
         """Return the paper's limits for coronary calcium, which hold for its scanner and protocol.
 
         Parameters
@@ -144,7 +149,6 @@ class Repeatability(Displayed):
         >>> bmc.Repeatability.sevrukov_2005().assess([10, 100], [30, 120])["verdict"].tolist()
         ['increase', 'within error']
         """
-        require_choice("score", score, SEVRUKOV)
         (coefficient, lower, upper), threshold = SEVRUKOV[score]
         units = "Agatston units" if score == "agatston" else "mm³"
         return cls.from_coefficient(
@@ -176,7 +180,8 @@ class Repeatability(Displayed):
         self.form.require_domain(levels, "at")
         return levels
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def summary(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the regression of the absolute difference on the mean, and the coefficient's equation.
 
         Parameters
@@ -196,8 +201,9 @@ class Repeatability(Displayed):
         )
         return interval_table(draws, labels + scaled, prob, estimate=estimate)
 
+    @checked
     def coefficient(
-        self, at: ArrayLike | None = None, *, prob: float = 0.95, simultaneous: bool = False
+        self, at: Numbers = None, *, prob: Probability = 0.95, simultaneous: bool = False
     ) -> pd.DataFrame:
         """Return the repeatability coefficient: 1.96 SDs of a difference between two readings.
 
@@ -248,7 +254,8 @@ class Repeatability(Displayed):
             upper = np.where(baseline == 0, self.zero_threshold["estimate"].iloc[0], upper)
         return (np.maximum(lower, 0) if self.non_negative else lower), upper
 
-    def table(self, at: ArrayLike | None = None, *, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def table(self, at: Numbers = None, *, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the look-up table: for each baseline, the coefficient and the limits for a follow-up.
 
         Parameters
@@ -273,7 +280,8 @@ class Repeatability(Displayed):
         table["lower_limit"], table["upper_limit"] = self._limits(table.index.to_numpy())
         return table
 
-    def assess(self, baseline: ArrayLike, follow_up: ArrayLike) -> pd.DataFrame:
+    @checked
+    def assess(self, baseline: Numbers, follow_up: Numbers) -> pd.DataFrame:
         """Say whether each subject has changed by more than measurement error.
 
         Parameters
@@ -318,7 +326,8 @@ class Repeatability(Displayed):
             raise DataError("Limits built from a coefficient have no pairs. Use fit_repeatability.")
         return self.pairs
 
-    def share_inside(self, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def share_inside(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the share of pairs whose difference is within the coefficient at their mean.
 
         Parameters
@@ -333,7 +342,6 @@ class Repeatability(Displayed):
         """
         from scipy.stats import binomtest
 
-        require_probability(prob)
         pairs = self._require_pairs()
         inside = pairs["difference"].abs() <= self._allowed(pairs["average"].to_numpy()) / self.allowance
         rows = {}
@@ -349,7 +357,8 @@ class Repeatability(Displayed):
                 ]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "lower", "upper", "pairs"])
 
-    def group_test(self, groups: ArrayLike) -> pd.Series:
+    @checked
+    def group_test(self, groups: Numbers) -> pd.Series:
         """Test whether repeatability differs between groups, such as the sexes.
 
         Parameters

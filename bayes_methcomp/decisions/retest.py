@@ -1,16 +1,16 @@
 """`fit_repeatability`: Sevrukov, Bland and Kondos's (2005) half-normal regression of test-retest pairs."""
 
-import warnings
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
+from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.arrays import Floats, as_numbers, divide
 from bayes_methcomp.decisions.repeatability import Repeatability, require_equal_lengths, threshold_table
 from bayes_methcomp.decisions.retest_forms import FORMS, Form
-from bayes_methcomp.errors import DataError, FitWarning, listing, require_choice, require_probability
+from bayes_methcomp.errors import DataError, listing, warn
 from bayes_methcomp.model.sampling_distribution import (
     HALF_NORMAL,
     Wald,
@@ -19,6 +19,7 @@ from bayes_methcomp.model.sampling_distribution import (
     solve_scaled,
 )
 from bayes_methcomp.model.shapes import SECOND_DEGREE
+from bayes_methcomp.study.requirements import require_varying
 from bayes_methcomp.study.study import Study
 
 MIN_PAIRS = 8
@@ -28,17 +29,18 @@ LINE_MARGIN = 4
 HALF_NORMAL_CV2 = np.pi / 2 - 1
 
 
+@checked
 def fit_repeatability(
-    first: ArrayLike | Study,
-    second: ArrayLike | str = "reference",
+    first: Numbers,
+    second: Numbers = "reference",
     *,
-    form: str = "auto",
+    form: Literal["auto", "sqrt", "proportional", "constant", "linear", "fractional"] = "auto",
     as_published: bool = False,
     bayesian: bool = False,
     non_negative: bool | None = None,
-    coverage: float = 0.95,
+    coverage: Probability = 0.95,
     units: str = "",
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Repeatability:
     """Estimate how far two readings of an unchanged subject may differ, at each level.
 
@@ -78,8 +80,6 @@ def fit_repeatability(
     >>> bmc.fit_repeatability(first, second).form.name
     'sqrt'
     """
-    require_choice("form", form, ("auto", *FORMS))
-    require_probability(coverage, "coverage")
     if bayesian and (as_published or form == "fractional"):
         raise DataError("bayesian=True cannot be combined with as_published=True or form='fractional'.")
     left_out: dict[str, int] = {}
@@ -104,7 +104,7 @@ def fit_repeatability(
         form = "sqrt"
     if form != "auto":
         for name, values in (("first", before), ("second", after)):
-            Form(form).require_domain(values, name)
+            Form(form).require_domain(values, name, first.index if isinstance(first, pd.Series) else None)
 
     informative = ((pairs["first"] != 0) | (pairs["second"] != 0)).to_numpy() | has_negative
     if informative.sum() < MIN_PAIRS or pairs["average"][informative].nunique() < 4:
@@ -117,6 +117,8 @@ def fit_repeatability(
             "The two readings are identical in every pair, so they show no error. "
             "Check that one was not copied."
         )
+    for name in ("first", "second"):
+        require_varying(name, pairs[name].to_numpy())
     used = pairs if as_published else pairs[informative]
     left_out["pairs of two zeros, from the regression only"] = len(pairs) - len(used)
     level, spread = used["average"].to_numpy(), used["difference"].abs().to_numpy()
@@ -142,7 +144,7 @@ def fit_repeatability(
             f"With form={chosen.name!r} the limits are wider than any possible difference, so no "
             "change can be detected. Try form='sqrt'."
         )
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn(message)
 
     rng, wald = np.random.default_rng(seed), fits[chosen.name]
     estimate, draws = wald.estimate, wald.draw(N_DRAWS, rng)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.errors import DataError
@@ -41,11 +42,11 @@ class Form:
         }
         return np.column_stack(columns[self.name])
 
-    def require_domain(self, values: Floats, what: str) -> None:
+    def require_domain(self, values: Floats, what: str, rows: pd.Index | None = None) -> None:
         """Refuse negative values where the form takes a root, a logarithm or a ratio."""
         if self.name not in ("constant", "linear") and (negative := np.flatnonzero(values < 0)).size:
+            place = f"at position {negative[0]}" if rows is None else f"in row {rows[negative[0]]}"
             raise DataError(
-                f"form={self.name!r} cannot take negative values, but {what} has "
-                f"{values[negative[0]]:g} at position "
-                f"{negative[0]}. Use form='linear' or 'constant'."
+                f"form={self.name!r} cannot take negative values, but {what} has {values[negative[0]]:g} "
+                f"{place}. Use form='linear' or 'constant'."
             )

@@ -1,20 +1,22 @@
 """Agreement against the true value, and the verdict."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
+from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError, require_choice, require_probability
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.fit.bands import interval_table
-from bayes_methcomp.fit.curves import Curves
+from bayes_methcomp.fit.curves import Against, Compared, Curves, Method
 from bayes_methcomp.fit.estimates import Estimates
-from bayes_methcomp.fit.tolerance import Tolerance, require_tolerance
+from bayes_methcomp.fit.tolerance import Tolerance
 
-COMPARED = ("new", "recalibrated")
+type Judged = Literal["agreement", "bias"]
+
 VERDICTS = ("not acceptable", "inconclusive", "acceptable")
 
 
@@ -70,23 +72,19 @@ class Verdict(Displayed):
 class Agreement(Estimates):
     """The methods of a Fit that compare the new method's readings with the reference's."""
 
-    def _require_comparable(self, method: str, choices: tuple[str, ...] = COMPARED) -> None:
-        self._require_method(method, choices)
-        reference, new = self.study.reference, self.study.new
-        if method == "new" and reference.units != new.units:
-            raise DataError(
-                f"{new.name} ({new.units}) and {reference.name} ({reference.units}) "
-                "have different units, so their "
-                "readings cannot be subtracted. Use method='recalibrated'."
-            )
+    def _require_comparable(self, method: str) -> None:
+        self._require_method(method)
+        if method == "new":
+            self.study.require_same_units("Use method='recalibrated'.")
 
+    @checked
     def limits_of_agreement(
         self,
-        method: str = "new",
-        at: ArrayLike | None = None,
+        method: Compared = "new",
+        at: Numbers = None,
         *,
-        coverage: float = 0.95,
-        prob: float = 0.95,
+        coverage: Probability = 0.95,
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return the limits, ``bias(x) ± 1.96 sd_d(x)``, of a new-minus-reference difference.
@@ -106,20 +104,20 @@ class Agreement(Estimates):
             Indexed by ``"lower_limit"`` or ``"upper_limit"``, then by true value.
         """
         self._require_comparable(method)
-        require_probability(coverage, "coverage")
 
         def limit(side: int) -> pd.DataFrame:
             return self._table(lambda curves: curves.limit(method, side, coverage), at, prob, simultaneous)
 
         return pd.concat({"lower_limit": limit(-1), "upper_limit": limit(1)}, names=["limit"])
 
+    @checked
     def percentage_agreement(
         self,
-        method: str = "new",
-        at: ArrayLike | None = None,
+        method: Compared = "new",
+        at: Numbers = None,
         *,
-        coverage: float = 0.95,
-        prob: float = 0.95,
+        coverage: Probability = 0.95,
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return Taffé's index, ``100 * (1 - (1.96 sd_d + |bias|) / |x|)``.
@@ -135,18 +133,18 @@ class Agreement(Estimates):
             In percent. NaN where the true value is within one reference SD of zero.
         """
         self._require_comparable(method)
-        require_probability(coverage, "coverage")
         return self._table(
             lambda curves: curves.percentage_agreement(method, coverage), at, prob, simultaneous
         )
 
+    @checked
     def mse(
         self,
-        method: str = "new",
-        at: ArrayLike | None = None,
+        method: Method = "new",
+        at: Numbers = None,
         *,
         root: bool = False,
-        prob: float = 0.95,
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return a method's mean squared error about the true value.
@@ -164,15 +162,16 @@ class Agreement(Estimates):
         -------
         pandas.DataFrame
         """
-        self._require_comparable(method, (*COMPARED, "reference"))
+        self._require_comparable(method)
         return self._table(lambda curves: curves.mse(method) ** (0.5 if root else 1), at, prob, simultaneous)
 
+    @checked
     def precision_ratio(
         self,
-        method: str = "recalibrated",
-        at: ArrayLike | None = None,
+        method: Compared = "recalibrated",
+        at: Numbers = None,
         *,
-        prob: float = 0.95,
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return the new method's total SD over the reference's. Below one, it is the more precise.
@@ -197,19 +196,15 @@ class Agreement(Estimates):
         more_precise = np.mean(ratio(self._curves(self._levels(at))) < 1, axis=0)
         return self._table(ratio, at, prob, simultaneous).assign(probability_more_precise=more_precise)
 
-    def _require_agreement(self, tolerance: Tolerance, method: str, against: str) -> None:
-        require_tolerance(tolerance)
-        require_choice("against", against, ("reference", "truth"))
-        self._require_comparable(method)
-
+    @checked
     def probability_of_agreement(
         self,
         tolerance: Tolerance,
-        at: ArrayLike | None = None,
+        at: Numbers = None,
         *,
-        method: str = "new",
-        against: str = "reference",
-        prob: float = 0.95,
+        method: Compared = "new",
+        against: Against = "reference",
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return the chance that a new reading lies within the tolerance of a reference reading.
@@ -229,13 +224,19 @@ class Agreement(Estimates):
         -------
         pandas.DataFrame
         """
-        self._require_agreement(tolerance, method, against)
+        self._require_comparable(method)
         return self._table(
             lambda curves: curves.probability_within(tolerance, method, against), at, prob, simultaneous
         )
 
+    @checked
     def overall_agreement(
-        self, tolerance: Tolerance, *, method: str = "new", against: str = "reference", prob: float = 0.95
+        self,
+        tolerance: Tolerance,
+        *,
+        method: Compared = "new",
+        against: Against = "reference",
+        prob: Probability = 0.95,
     ) -> pd.DataFrame:
         """Return the probability of agreement for a subject drawn from the study's population.
 
@@ -249,7 +250,7 @@ class Agreement(Estimates):
         pandas.DataFrame
             One row, ``overall``.
         """
-        self._require_agreement(tolerance, method, against)
+        self._require_comparable(method)
         levels = self.model.trait_quantiles(self.typical, np.linspace(-4, 4, 81))
 
         def overall(draws: dict | None) -> Floats:
@@ -261,16 +262,17 @@ class Agreement(Estimates):
             overall(None)[:, None], ["overall"], prob, estimate=overall(self.point) if self.point else None
         )
 
+    @checked
     def verdict(
         self,
         tolerance: Tolerance,
-        at: ArrayLike | None = None,
+        at: Numbers = None,
         *,
-        required: float = 0.95,
-        on: str = "agreement",
-        method: str = "new",
-        against: str = "reference",
-        prob: float = 0.95,
+        required: Probability = 0.95,
+        on: Judged = "agreement",
+        method: Compared = "new",
+        against: Against = "reference",
+        prob: Probability = 0.95,
     ) -> Verdict:
         """Judge the new method against limits that were set beforehand.
 
@@ -293,10 +295,7 @@ class Agreement(Estimates):
         -------
         Verdict
         """
-        self._require_agreement(tolerance, method, against)
-        require_choice("on", on, ("agreement", "bias"))
-        require_probability(required, "required")
-        require_probability(prob)
+        self._require_comparable(method)
         if prob <= 0.5:
             raise DataError(f"A verdict needs prob above 0.5, such as 0.95; got {prob!r}.")
         model, reference = self.model, self.study.reference

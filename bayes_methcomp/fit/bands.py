@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import require_probability
 
 
 def interval_table(
@@ -16,7 +15,6 @@ def interval_table(
 
     A simultaneous band is the narrowest pointwise one that holds `prob` of the drawn curves whole.
     """
-    require_probability(prob)
     curves = np.ascontiguousarray(draws.T)
     ordered = np.sort(curves, axis=1)
     size = ordered.shape[1]

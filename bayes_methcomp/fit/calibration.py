@@ -1,16 +1,18 @@
 """From readings of the new method back to true values."""
 
-import warnings
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
+from bayes_methcomp.arguments import Numbers, Probability, between, checked
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import number
-from bayes_methcomp.errors import DataError, FitWarning, require_choice, require_count, require_probability
+from bayes_methcomp.errors import DataError, warn
 from bayes_methcomp.fit.curves import Curves
 from bayes_methcomp.fit.estimates import Estimates
+
+type Population = Literal["study", "flat"]
 
 # More distinct readings than this are interpolated.
 N_KNOTS = 96
@@ -48,7 +50,8 @@ class Calibration(Estimates):
         table = pd.DataFrame(columns, index=pd.Index(readings, name="reading"))
         return table.assign(extrapolated=(estimate < model.low) | (estimate > model.high))
 
-    def recalibrate(self, readings: ArrayLike, *, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def recalibrate(self, readings: Numbers, *, prob: Probability = 0.95) -> pd.DataFrame:
         """Put readings of the new method on the reference's scale: ``(y - alpha) / beta``.
 
         The interval carries only the uncertainty of the calibration. For the true value behind a
@@ -81,8 +84,14 @@ class Calibration(Estimates):
             )
         return table
 
+    @checked
     def true_value(
-        self, readings: ArrayLike, *, population: str = "study", replicates: int = 1, prob: float = 0.95
+        self,
+        readings: Numbers,
+        *,
+        population: Population = "study",
+        replicates: Annotated[int, between(1, 10_000)] = 1,
+        prob: Probability = 0.95,
     ) -> pd.DataFrame:
         """Return the true value behind each new reading, with measurement and parameter uncertainty.
 
@@ -108,9 +117,6 @@ class Calibration(Estimates):
         FitWarning
             If any reading points outside the range that was studied.
         """
-        require_choice("population", population, ("study", "flat"))
-        require_count("replicates", replicates, 1, 10_000)
-        require_probability(prob)
         if replicates > 1:
             self.precision("new", self.model.centre, component="replicate")
         table = self.recalibrate(readings)
@@ -130,7 +136,7 @@ class Calibration(Estimates):
                 f"{outside} of the readings point outside the studied range, {number(self.model.low)} to "
                 f"{number(self.model.high)}, where bias and precision are extrapolated."
             )
-            warnings.warn(message, FitWarning, stacklevel=2)
+            warn(message)
         return table.assign(population=population)
 
     def _true_value_quantiles(

@@ -4,6 +4,7 @@ Parameters arrive as columns and levels as a row, so each result is draws by lev
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
@@ -12,7 +13,10 @@ from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.model.model import Model, Values
 
-METHODS = ("reference", "new", "recalibrated")
+type Method = Literal["reference", "new", "recalibrated"]
+type Compared = Literal["new", "recalibrated"]
+type Component = Literal["total", "replicate", "subject"]
+type Against = Literal["reference", "truth"]
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ from numpy.typing import ArrayLike
 from scipy.special import fdtrc, stdtr
 
 from bayes_methcomp import __version__
+from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import number
-from bayes_methcomp.errors import DataError, require_choice
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.fit.bands import interval_table
-from bayes_methcomp.fit.curves import METHODS, Curves
+from bayes_methcomp.fit.curves import Component, Curves, Method
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.priors import Priors
@@ -105,8 +106,7 @@ class Estimates:
             simultaneous=simultaneous,
         )
 
-    def _require_method(self, method: str, choices: tuple[str, ...] = METHODS) -> None:
-        require_choice("method", method, choices)
+    def _require_method(self, method: str) -> None:
         if method != "recalibrated":
             return
         # A fitted curve is least certain at its ends, where readings are judged one by one.
@@ -130,7 +130,8 @@ class Estimates:
             return False
         return True
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def summary(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the biases, and the SDs at the median true value.
 
         Parameters
@@ -142,7 +143,8 @@ class Estimates:
         -------
         pandas.DataFrame
             Columns ``estimate``, ``lower`` and ``upper``. ``new_sd`` is the total. A curved bias
-            has ``bias_at_centre`` and ``slope_at_centre`` in place of the two biases.
+            has ``bias_at_centre`` and ``slope_at_centre`` in place of the two biases; with different
+            units, ``mean_at_centre``.
         """
         model = self.model
         rows: dict[str, Callable[[Curves], Floats]] = {}
@@ -153,7 +155,10 @@ class Estimates:
         if model.bias == "linear":
             rows |= {name: parameter(name) for name in ("differential_bias", "proportional_bias")}
         else:
-            rows |= {"bias_at_centre": Curves.bias, "slope_at_centre": lambda curves: curves.slope}
+            rows |= (
+                {"bias_at_centre": Curves.bias} if self.study.same_units else {"mean_at_centre": Curves.mean}
+            )
+            rows["slope_at_centre"] = lambda curves: curves.slope
         rows |= {
             "reference_sd": lambda curves: curves.sd("reference"),
             "new_sd": lambda curves: curves.sd("new"),
@@ -198,6 +203,7 @@ class Estimates:
             raise DataError(
                 "Wald tests need fit_eb with a linear bias. For other fits, read the intervals of summary()."
             )
+        self.study.require_same_units("A slope of one means nothing then; read summary().")
         errors = np.sqrt(np.diag(self.wald.covariance))
         scores, df = (self.wald.estimate - [0, 1]) / errors, self.wald.df
         joint = scores @ np.linalg.solve(self.wald.covariance / np.outer(errors, errors), scores) / 2
@@ -209,8 +215,9 @@ class Estimates:
         }
         return pd.DataFrame(columns, index=["differential_bias", "proportional_bias", "both"])
 
+    @checked
     def bias(
-        self, at: ArrayLike | None = None, *, prob: float = 0.95, simultaneous: bool = False
+        self, at: Numbers = None, *, prob: Probability = 0.95, simultaneous: bool = False
     ) -> pd.DataFrame:
         """Return the new method's mean reading less the true value.
 
@@ -227,16 +234,41 @@ class Estimates:
         -------
         pandas.DataFrame
             Columns ``estimate``, ``lower`` and ``upper``, indexed by true value.
+
+        Raises
+        ------
+        DataError
+            If the methods have different units.
         """
+        self.study.require_same_units("Use mean_reading(), or recalibrate.")
         return self._table(Curves.bias, at, prob, simultaneous)
 
+    @checked
+    def mean_reading(
+        self, at: Numbers = None, *, prob: Probability = 0.95, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """Return the new method's mean reading, in its own units.
+
+        Parameters
+        ----------
+        at, prob, simultaneous
+            As in `bias`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As in `bias`.
+        """
+        return self._table(Curves.mean, at, prob, simultaneous)
+
+    @checked
     def precision(
         self,
-        method: str = "new",
-        at: ArrayLike | None = None,
+        method: Method = "new",
+        at: Numbers = None,
         *,
-        component: str = "total",
-        prob: float = 0.95,
+        component: Component = "total",
+        prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Return a method's error SD against the true value.
@@ -256,7 +288,6 @@ class Estimates:
             As in `bias`.
         """
         self._require_method(method)
-        require_choice("component", component, ("total", "replicate", "subject"))
         if component != "total" and method != "reference" and self.model.subject_effect == "none":
             modelled = self.estimator == "bayes" and self.study.new.count.max() > 1
             if not modelled:
@@ -267,7 +298,8 @@ class Estimates:
                 )
         return self._table(lambda curves: curves.sd(method, component), at, prob, simultaneous)
 
-    def sd_lines(self, prob: float = 0.95) -> pd.DataFrame:
+    @checked
+    def sd_lines(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the intercept and slope of each straight SD line, as the paper reports them.
 
         Parameters

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayes_methcomp.arguments import Positive, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.errors import DataError
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
     """The largest acceptable difference: absolute, a percentage, or the greater of the two.
@@ -27,15 +29,12 @@ class Tolerance:
     [10.0, 30.0]
     """
 
-    absolute: float | None = None
-    percent: float | None = None
+    absolute: Positive | None = None
+    percent: Positive | None = None
 
     def __post_init__(self) -> None:
         if self.absolute is None and self.percent is None:
             raise DataError("The tolerance is empty. Give absolute=, percent= or both.")
-        for name, value in vars(self).items():
-            if value is not None and not 0 < value < np.inf:
-                raise DataError(f"The tolerance's {name} must be a positive number; got {value!r}.")
 
     def at(self, levels: ArrayLike) -> Floats:
         """Return the acceptable difference at these true values."""
@@ -46,10 +45,3 @@ class Tolerance:
         parts = [f"±{self.absolute:g} {units}".strip()] if self.absolute else []
         parts += [f"±{self.percent:g}%"] if self.percent else []
         return parts[0] if len(parts) == 1 else f"the greater of {parts[0]} and {parts[1]}"
-
-
-def require_tolerance(tolerance: object) -> Tolerance:
-    """Refuse anything but a Tolerance."""
-    if not isinstance(tolerance, Tolerance):
-        raise DataError(f"Give your own limits as Tolerance(absolute=..., percent=...); got {tolerance!r}.")
-    return tolerance

@@ -7,16 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv, ndtri
 
+from bayes_methcomp.arguments import Finite, Positive, checked
 from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.display import Displayed, number
-from bayes_methcomp.errors import DataError
 
 
-def _require(prior: object, valid: bool, need: str) -> None:
-    if not valid:
-        raise DataError(f"{prior} is not a distribution: {need}.")
-
-
+@checked
 @dataclass(frozen=True)
 class Normal:
     """A normal prior.
@@ -27,13 +23,8 @@ class Normal:
         In the parameter's own units.
     """
 
-    mean: float
-    sd: float
-
-    def __post_init__(self) -> None:
-        _require(
-            self, np.isfinite(self.mean) and 0 < self.sd < np.inf, "give a finite mean and a positive sd"
-        )
+    mean: Finite
+    sd: Positive
 
     def quantile(self, prob: Tensor) -> Floats:
         """Return the value below which this share of the prior lies."""
@@ -44,6 +35,7 @@ class Normal:
         return -(((value - self.mean) / self.sd) ** 2) / 2
 
 
+@checked
 @dataclass(frozen=True)
 class LogNormal:
     """A log-normal prior, for a positive parameter.
@@ -56,11 +48,8 @@ class LogNormal:
         SD of the natural logarithm: 0.35 puts 95% within a factor of two.
     """
 
-    median: float
-    log_sd: float
-
-    def __post_init__(self) -> None:
-        _require(self, 0 < self.median < np.inf and 0 < self.log_sd < np.inf, "both numbers must be positive")
+    median: Positive
+    log_sd: Positive
 
     def quantile(self, prob: Tensor) -> Floats:
         """Return the value below which this share of the prior lies."""
@@ -71,6 +60,7 @@ class LogNormal:
         return -((np.log(value / self.median) / self.log_sd) ** 2) / 2
 
 
+@checked
 @dataclass(frozen=True)
 class Gamma:
     """A gamma prior, for a positive parameter that may be close to zero.
@@ -83,11 +73,8 @@ class Gamma:
         Below one the density peaks at zero; above one it vanishes there.
     """
 
-    mean: float
-    shape: float
-
-    def __post_init__(self) -> None:
-        _require(self, 0 < self.mean < np.inf and 0 < self.shape < np.inf, "both numbers must be positive")
+    mean: Positive
+    shape: Positive
 
     def quantile(self, prob: Tensor) -> Floats:
         """Return the value below which this share of the prior lies."""

@@ -1,14 +1,18 @@
 """Plots for decisions: agreement, the verdict and the true value behind a reading."""
 
 import warnings
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import FitWarning, require_choice
+from bayes_methcomp.errors import DataError, FitWarning
 from bayes_methcomp.fit.agreement import VERDICTS, Verdict
-from bayes_methcomp.fit.tolerance import Tolerance, require_tolerance
+from bayes_methcomp.fit.calibration import Population
+from bayes_methcomp.fit.curves import Compared
+from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.plots.style import (
     COLOURS,
     DASHES,
@@ -23,15 +27,16 @@ from bayes_methcomp.plots.style import (
     shared_levels,
 )
 
-INDICES = ("limits", "percentage", "probability", "mse", "rmse", "precision_ratio")
+type Index = Literal["limits", "percentage", "probability", "mse", "rmse", "precision_ratio"]
 
 
+@checked
 def plot_agreement(
     *fits: Fits,
-    index: str = "limits",
-    method: str = "new",
+    index: Index = "limits",
+    method: Compared = "new",
     tolerance: Tolerance | None = None,
-    prob: float = 0.95,
+    prob: Probability = 0.95,
     simultaneous: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -52,7 +57,6 @@ def plot_agreement(
     -------
     matplotlib.axes.Axes
     """
-    require_choice("index", index, INDICES)
     by_name, canvas = named(fits), Canvas(ax)
     first, levels = next(iter(by_name.values())), shared_levels(by_name)
     reference, subject = first.study.reference, method_name(first, method)
@@ -63,7 +67,7 @@ def plot_agreement(
             limits = fit.limits_of_agreement(method, **band)
             for side in ("lower_limit", "upper_limit"):
                 canvas.curve(limits.loc[side], entry("95% limits of agreement", name, by_name), colour, dash)
-            middle = fit.bias(levels) * (method == "new")
+            middle = fit.bias(levels) if method == "new" else 0 * limits.loc["lower_limit"]
             canvas.curve(middle, entry("Bias", name, by_name), "black", dash, band=False)
             label = reference.labelled(f"{subject} − {reference.name}")
         elif index in ("mse", "rmse"):
@@ -75,7 +79,8 @@ def plot_agreement(
             canvas.curve(fit.percentage_agreement(method, **band), name, colour, dash)
             label = f"Agreement of {subject} (%)"
         elif index == "probability":
-            tolerance = require_tolerance(tolerance)
+            if tolerance is None:
+                raise DataError("index='probability' needs your own limits. Give tolerance=.")
             canvas.curve(fit.probability_of_agreement(tolerance, method=method, **band), name, colour, dash)
             label = (
                 f"Chance that {subject} is within\n{tolerance.describe(reference.units)} of {reference.name}"
@@ -99,6 +104,7 @@ def plot_agreement(
     return canvas.finish(reference.labelled("True value"), label, band_note(by_name, prob, simultaneous))
 
 
+@checked
 def plot_verdict(verdict: Verdict, *, ax: Axes | None = None) -> Axes:
     """Draw the probability that the limits are met, over the zones of the three verdicts.
 
@@ -134,8 +140,9 @@ def plot_verdict(verdict: Verdict, *, ax: Axes | None = None) -> Axes:
     )
 
 
+@checked
 def plot_true_value(
-    *fits: Fits, population: str = "study", prob: float = 0.95, ax: Axes | None = None
+    *fits: Fits, population: Population = "study", prob: Probability = 0.95, ax: Axes | None = None
 ) -> Axes:
     """Draw the true value behind each reading of the new method, with its interval.
 
@@ -155,9 +162,7 @@ def plot_true_value(
         levels = np.linspace(np.nanmin(fit.levels), np.nanmax(fit.levels), 31)
         # The ends may fall a hair outside the range.
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            table = fit.true_value(
-                levels + fit.bias(levels)["estimate"].to_numpy(), population=population, prob=prob
-            )
+            table = fit.true_value(fit.mean_reading(levels)["estimate"], population=population, prob=prob)
         canvas.curve(table, name, SERIES[index % 7], DASHES[index % 4])
     study = next(iter(by_name.values())).study
     assumption = "like those studied" if population == "study" else "of any true value"

@@ -1,20 +1,23 @@
 """Plots of Bland-Altman limits, repeatability limits and plans."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
 
+from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.decisions.differences import BlandAltman
 from bayes_methcomp.decisions.planning import Plan
 from bayes_methcomp.decisions.repeatability import Repeatability
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError, require_choice
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.plots.style import COLOURS, DASHES, GREY, SERIES, Canvas
 
 
+@checked
 def plot_bland_altman(
-    result: BlandAltman, *, regression: bool = False, prob: float = 0.95, ax: Axes | None = None
+    result: BlandAltman, *, regression: bool = False, prob: Probability = 0.95, ax: Axes | None = None
 ) -> Axes:
     """Draw differences against averages, with the limits of agreement.
 
@@ -54,8 +57,9 @@ def plot_bland_altman(
     return canvas.finish(label, result.quantity, f"{percent(prob)} confidence bands")
 
 
+@checked
 def plot_repeatability(
-    result: Repeatability, at: ArrayLike | None = None, *, prob: float = 0.95, ax: Axes | None = None
+    result: Repeatability, at: Numbers = None, *, prob: Probability = 0.95, ax: Axes | None = None
 ) -> Axes:
     """Draw test-retest differences against their mean, with the repeatability limits.
 
@@ -90,7 +94,8 @@ def plot_repeatability(
     )
 
 
-def plot_plan(result: Plan, show: str = "width", *, ax: Axes | None = None) -> Axes:
+@checked
+def plot_plan(result: Plan, show: Literal["width", "chance"] = "width", *, ax: Axes | None = None) -> Axes:
     """Draw what each design delivers against the number of subjects.
 
     Parameters
@@ -106,7 +111,6 @@ def plot_plan(result: Plan, show: str = "width", *, ax: Axes | None = None) -> A
     -------
     matplotlib.axes.Axes
     """
-    require_choice("show", show, ("width", "chance"))
     if show == "chance" and not result.goal:
         raise DataError(
             "This plan has no goal, and so no chance of success. Give plan a width= or a tolerance=."

@@ -1,9 +1,12 @@
 """Plots that compare fits and show how well they describe the data."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from bayes_methcomp.arguments import Probability, Seed, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.decisions.comparison import Comparison
 from bayes_methcomp.display import percent
@@ -17,11 +20,14 @@ from bayes_methcomp.study.contrasts import matched, own_line
 from bayes_methcomp.study.study import Study
 
 NULLS = {"differential_bias": 0, "proportional_bias": 1, "bias_at_centre": 0, "slope_at_centre": 1}
-PREDICTED = ("gap", "reference", "new", "levels")
 
 
+@checked
 def plot_forest(
-    *fits: Fits | Comparison, parameters: list[str] | None = None, prob: float = 0.95, ax: Axes | None = None
+    *fits: Fits | Comparison,
+    parameters: list[str] | None = None,
+    prob: Probability = 0.95,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the fits' estimates and intervals, each parameter on a scale of its own.
 
@@ -40,6 +46,7 @@ def plot_forest(
         Its ``child_axes`` hold the parameters.
     """
     by_name = named(tuple(item.fits if isinstance(item, Comparison) else item for item in fits))
+    first = next(iter(by_name.values()))
     summaries = {name: fit.summary(prob) for name, fit in by_name.items()}
     known = list(dict.fromkeys(row for summary in summaries.values() for row in summary.index))
     for parameter in parameters or ():
@@ -48,7 +55,7 @@ def plot_forest(
     canvas = Canvas(ax, (6.8, 1.2 + len(rows) * (0.4 + 0.13 * len(by_name))))
     for position, parameter in enumerate(rows):
         strip = canvas.ax.inset_axes((0, 1 - (position + 0.62) / len(rows), 1, 0.62 / len(rows)))
-        if parameter in NULLS:
+        if parameter in NULLS and first.study.same_units:
             strip.axvline(NULLS[parameter], color=GREY, linewidth=0.8, linestyle=":")
         for index, (name, summary) in enumerate(summaries.items()):
             if parameter in summary.index:
@@ -65,14 +72,16 @@ def plot_forest(
         strip.spines[["top", "right", "left"]].set_visible(False)
         strip.tick_params(labelsize="small")
     kinds = " and ".join(dict.fromkeys(fit.interval_kind for fit in by_name.values()))
-    first = next(iter(by_name.values()))
     where = f"{first.model.centre:.4g} {first.study.reference.units}".strip()
     canvas.finish("", "", f"{percent(prob)} {kinds} intervals; SDs at {where}", gap=0)
     canvas.ax.set_axis_off()
     return canvas.ax
 
 
-def plot_residuals(fit: Fit, method: str = "reference", *, ax: Axes | None = None) -> Axes:
+@checked
+def plot_residuals(
+    fit: Fit, method: Literal["reference", "new", "gap"] = "reference", *, ax: Axes | None = None
+) -> Axes:
     """Draw absolute residuals against the true value, scaled so that their mean is the SD.
 
     Parameters
@@ -89,7 +98,6 @@ def plot_residuals(fit: Fit, method: str = "reference", *, ax: Axes | None = Non
     -------
     matplotlib.axes.Axes
     """
-    require_choice("method", method, ("reference", "new", "gap"))
     canvas, residuals, study = Canvas(ax), Residuals(fit), fit.study
     if method not in residuals.pieces or method == "gap":
         subject, size, sd = residuals.pieces["gap"].subject, np.abs(residuals.gap), residuals.gap_sd
@@ -123,14 +131,15 @@ def plot_residuals(fit: Fit, method: str = "reference", *, ax: Axes | None = Non
     return canvas.finish(study.reference.labelled("Estimated true value"), label)
 
 
+@checked
 def plot_predictive(
     fit: Fit,
-    quantity: str = "gap",
+    quantity: Literal["gap", "reference", "new", "levels"] = "gap",
     *,
     prior: bool = False,
     studies: int = 200,
-    prob: float = 0.95,
-    seed: int = 0,
+    prob: Probability = 0.95,
+    seed: Seed = 0,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the centiles of a quantity in the data, over those in studies drawn from the fit.
@@ -152,13 +161,15 @@ def plot_predictive(
     -------
     matplotlib.axes.Axes
     """
-    require_choice("quantity", quantity, PREDICTED)
     centiles = pd.Index(np.linspace(1, 99, 50))
 
     def profile(study: Study) -> Floats:
         if quantity in ("gap", "levels"):
             pair = matched(study)
-            return np.percentile(pair.new - pair.reference if quantity == "gap" else pair.reference, centiles)
+            expected = pair.reference
+            if not study.same_units:
+                expected = fit.model.new_mean(fit.typical, fit.model.mean_terms(pair.reference))
+            return np.percentile(pair.new - expected if quantity == "gap" else pair.reference, centiles)
         line = own_line(study, study.methods[quantity])
         if not line.df.any():
             raise DataError(f"{study.methods[quantity].name} has no replicates to show. Use quantity='gap'.")
@@ -171,7 +182,9 @@ def plot_predictive(
     canvas.add("Observed", canvas.ax.plot(centiles, observed, "o", color="black", markersize=3.5)[0])
     reference, new = fit.study.reference, fit.study.new
     labels = {
-        "gap": reference.labelled(f"Mean of {new.name} − mean of {reference.name}"),
+        "gap": new.labelled(
+            f"Mean of {new.name} − {'converted ' * (not fit.study.same_units)}mean of {reference.name}"
+        ),
         "levels": reference.labelled(f"Mean of {reference.name}"),
     } | {
         role: method.labelled(f"SD of replicates of {method.name}")

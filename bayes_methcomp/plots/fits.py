@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
+from bayes_methcomp.fit.curves import Component, Method
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.plots.style import (
     COLOURS,
@@ -48,9 +50,7 @@ def _readings(canvas: Canvas, fit: Fit) -> None:
 def _finish_readings(canvas: Canvas, fit: Fit, note: str) -> Axes:
     reference, new = fit.study.reference, fit.study.new
     label = (
-        reference.labelled("Reading")
-        if reference.units == new.units
-        else f"Reading ({reference.units}; {new.units})"
+        reference.labelled("Reading") if fit.study.same_units else f"Reading ({reference.units}; {new.units})"
     )
     return canvas.finish(reference.labelled("Estimated true value"), label, note)
 
@@ -60,14 +60,19 @@ def _mean_lines(canvas: Canvas, fits: dict[str, Fit], prob: float, simultaneous:
     identity = canvas.ax.plot(levels, levels, color=COLOURS["reference"], linewidth=1.8)[0]
     canvas.add(f"Mean of {first.study.reference.name}", identity)
     for index, (name, fit) in enumerate(fits.items()):
-        mean = fit.bias(levels, prob=prob, simultaneous=simultaneous).add(levels, axis=0)
+        mean = fit.mean_reading(levels, prob=prob, simultaneous=simultaneous)
         canvas.curve(
             mean, entry(f"Mean of {fit.study.new.name}", name, fits), COLOURS["new"], DASHES[index % 4]
         )
 
 
-def plot_bias(*fits: Fits, prob: float = 0.95, simultaneous: bool = False, ax: Axes | None = None) -> Axes:
+@checked
+def plot_bias(
+    *fits: Fits, prob: Probability = 0.95, simultaneous: bool = False, ax: Axes | None = None
+) -> Axes:
     """Draw the bias plot: both methods against the estimated true value, with bias on a second scale.
+
+    Methods with different units have no bias to draw, and so no second scale.
 
     Parameters
     ----------
@@ -86,6 +91,8 @@ def plot_bias(*fits: Fits, prob: float = 0.95, simultaneous: bool = False, ax: A
     first = next(iter(by_name.values()))
     _readings(canvas, first)
     _mean_lines(canvas, by_name, prob, simultaneous)
+    if not first.study.same_units:
+        return _finish_readings(canvas, first, band_note(by_name, prob, simultaneous))
     second = canvas.ax.twinx()
     for index, (name, fit) in enumerate(by_name.items()):
         table = fit.bias(shared_levels(by_name))
@@ -112,8 +119,9 @@ def plot_bias(*fits: Fits, prob: float = 0.95, simultaneous: bool = False, ax: A
     return _finish_readings(canvas, first, band_note(by_name, prob, simultaneous))
 
 
+@checked
 def plot_total_bias(
-    *fits: Fits, prob: float = 0.95, simultaneous: bool = False, ax: Axes | None = None
+    *fits: Fits, prob: Probability = 0.95, simultaneous: bool = False, ax: Axes | None = None
 ) -> Axes:
     """Draw the bias against the true value, with its band.
 
@@ -137,11 +145,12 @@ def plot_total_bias(
     return canvas.finish(*labels, band_note(by_name, prob, simultaneous))
 
 
+@checked
 def plot_precision(
     *fits: Fits,
-    methods: Sequence[str] | None = None,
-    component: str = "total",
-    prob: float = 0.95,
+    methods: Sequence[Method] | None = None,
+    component: Component = "total",
+    prob: Probability = 0.95,
     simultaneous: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -162,7 +171,6 @@ def plot_precision(
     matplotlib.axes.Axes
     """
     by_name, canvas = named(fits), Canvas(ax)
-    methods = [methods] if isinstance(methods, str) else methods
     methods = methods or [
         "reference",
         "recalibrated" if all(fit.can_recalibrate for fit in by_name.values()) else "new",
@@ -187,8 +195,9 @@ def plot_precision(
     return canvas.finish(*labels, band_note(by_name, prob, simultaneous))
 
 
+@checked
 def plot_recalibration(
-    *fits: Fits, prob: float = 0.95, simultaneous: bool = False, ax: Axes | None = None
+    *fits: Fits, prob: Probability = 0.95, simultaneous: bool = False, ax: Axes | None = None
 ) -> Axes:
     """Draw the reference, the new method and its recalibrated readings, as in Taffé's figure 5.
 

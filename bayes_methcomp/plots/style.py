@@ -117,10 +117,6 @@ def named(fits: tuple[Fits, ...]) -> dict[str, Fit]:
     """Name the fits that a plot was given, numbering any that would share a name."""
     result: dict[str, Fit] = {}
     for item in fits:
-        if not isinstance(item, Fit | Mapping):
-            raise DataError(
-                f"Expected a Fit or a dict of them, got {type(item).__name__}. Pass other arguments by name."
-            )
         for name, fit in ({item.label: item} if isinstance(item, Fit) else item).items():
             result[f"{name} {len(result) + 1}" if name in result else name] = fit
     if not result:

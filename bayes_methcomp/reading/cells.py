@@ -56,7 +56,8 @@ def parse_readings(cells: pd.DataFrame, spelling: Spelling) -> tuple[Floats, np.
             listed = ", ".join(repr(code) if isinstance(code, str) else cell_text(code) for code in codes)
             raise DataError(
                 f"{places(cells, far, 3)} looks like a code for a missing reading. "
-                f"Pass missing=[{listed}] if it is, or missing=[] if it is a reading."
+                f"Pass missing=[{listed}] if it is. If it is a reading, "
+                f"{'empty the cells that are missing, and ' * bool(spelling.missing)}pass missing=[]."
             )
     return values, censored
 

@@ -120,7 +120,7 @@ class _Above:
         self.median, self.middle_half = quartiles[1], quartiles[2] - quartiles[0]
 
     def match(self, row: Floats) -> tuple[tuple[int, ...], float] | None:
-        """Which statistic of which columns a row matches, if any, and a real row's chance of being as close."""
+        """The statistic and columns that a row matches, if any, and a real row's chance of doing so."""
         filled = np.flatnonzero(~np.isnan(row) & (self.count > 1))
         if filled.size == 0:
             return None

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.atomic import PathLike, require_writable
 from bayes_methcomp.decisions.comparison import (
     SCORES,
@@ -21,12 +22,12 @@ from bayes_methcomp.decisions.differences import BlandAltman
 from bayes_methcomp.decisions.pairing import bland_altman
 from bayes_methcomp.decisions.retest import fit_repeatability
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError, require_probability
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.fit.agreement import Verdict
 from bayes_methcomp.fit.estimates import installed_versions
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.fit.tolerance import Tolerance, require_tolerance
+from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.plots import agreement, classical, diagnostics
 from bayes_methcomp.plots import fits as fit_plots
 from bayes_methcomp.plots.style import SIZE, Fits, named
@@ -36,16 +37,17 @@ from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
 
 
+@checked
 def report(
     source: Study | Fits,
     path: PathLike | None = None,
     *,
     tolerance: Tolerance | None = None,
-    at: ArrayLike | None = None,
-    required: float = 0.95,
-    prob: float = 0.95,
+    at: Numbers = None,
+    required: Probability = 0.95,
+    prob: Probability = 0.95,
     title: str | None = None,
-    seed: int = 1,
+    seed: Seed = 1,
 ) -> Report:
     """Analyse a study and write one self-contained page.
 
@@ -71,10 +73,6 @@ def report(
     -------
     Report
     """
-    require_probability(prob)
-    require_probability(required, "required")
-    if tolerance is not None:
-        require_tolerance(tolerance)
     if path is not None:
         require_writable(path)
     fits, missing = _fitted(source, seed) if isinstance(source, Study) else (named((source,)), "")
@@ -170,7 +168,7 @@ class _Builder:
         )
         self._figure(
             "forest",
-            "The same estimates. Dotted lines mark no bias.",
+            "The same estimates." + " Dotted lines mark no bias." * self.study.same_units,
             diagnostics.plot_forest,
             fits,
             prob=self.prob,
@@ -190,35 +188,47 @@ class _Builder:
     def curves(self, fit: Fit, levels: ArrayLike) -> None:
         fits, band = self.fits, {"prob": self.prob}
         self._section("curves", "Bias and precision")
-        methods = ["reference", "new", *["recalibrated"] * fit.can_recalibrate]
-        tables = {"bias": fit.bias(levels, prob=self.prob)} | {
+        methods: list[Any] = ["reference", "new", *["recalibrated"] * fit.can_recalibrate]
+        same_units = self.study.same_units
+        name, curve = ("bias", fit.bias) if same_units else ("mean_reading", fit.mean_reading)
+        tables = {name: curve(levels, prob=self.prob)} | {
             f"{method}_sd": fit.precision(method, levels, prob=self.prob) for method in methods
         }
+        if not same_units:
+            new, reference = self.study.new, self.study.reference
+            self._say(
+                f"The methods have different units, so there is no bias in either. The mean reading and the "
+                f"new SD are in those of {new.labelled(new.name)}, and the rest in those of "
+                f"{reference.labelled(reference.name)}."
+            )
         self._table("by_level", f"By true value ({fit.label})", pd.concat(tables, names=["quantity"]))
         self._figure(
             "bias",
             "Bias plot. The gap between the two coloured lines is the bias, drawn "
-            "in black on the right scale.",
+            "in black on the right scale."
+            if same_units
+            else "Each method's readings, in its own units.",
             fit_plots.plot_bias,
             fits,
             **band,
         )
-        self._figure(
-            "total_bias",
-            "Bias against the true value. The bands hold across the whole range at once.",
-            fit_plots.plot_total_bias,
-            fits,
-            simultaneous=True,
-            **band,
-        )
-        self._figure(
-            "precision",
-            "Precision before recalibration. Lower is more precise.",
-            fit_plots.plot_precision,
-            fits,
-            methods=methods[:2],
-            **band,
-        )
+        if same_units:
+            self._figure(
+                "total_bias",
+                "Bias against the true value. The bands hold across the whole range at once.",
+                fit_plots.plot_total_bias,
+                fits,
+                simultaneous=True,
+                **band,
+            )
+            self._figure(
+                "precision",
+                "Precision before recalibration. Lower is more precise.",
+                fit_plots.plot_precision,
+                fits,
+                methods=methods[:2],
+                **band,
+            )
         if all(each.can_recalibrate for each in fits.values()):
             self._figure(
                 "precision_recalibrated",
@@ -249,9 +259,7 @@ class _Builder:
         self._section("agreement", "Agreement and verdict" if tolerance else "Agreement")
         if tolerance is None:
             self._say("No limits of acceptability were given, so there is no verdict.")
-        methods = ["new"] * (self.study.reference.units == self.study.new.units) + [
-            "recalibrated"
-        ] * fit.can_recalibrate
+        methods: list[Any] = ["new"] * self.study.same_units + ["recalibrated"] * fit.can_recalibrate
         verdicts = []
         for method in methods:
             when = "before recalibration" if method == "new" else "after recalibration"

@@ -13,7 +13,8 @@ import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from bayes_methcomp.atomic import PathLike, replacing
+from bayes_methcomp.arguments import checked
+from bayes_methcomp.atomic import PathLike, write_figure, write_whole
 from bayes_methcomp.display import Displayed, number, with_interval
 from bayes_methcomp.errors import require_choice
 from bayes_methcomp.exports import flattened, write_table
@@ -99,6 +100,7 @@ class Report(Displayed):
         sections = [Section("findings", "Findings", self.findings), *self.sections]
         return template.render(title=self.title, sections=sections, images=images)
 
+    @checked
     def save(self, path: PathLike) -> None:
         """Write the page.
 
@@ -107,8 +109,7 @@ class Report(Displayed):
         path : path
             Replaced only once the new file is whole.
         """
-        with replacing(path) as temporary:
-            temporary.write_text(self.html, encoding="utf-8")
+        write_whole(path, self.html.encode())
 
     def export_paths(self, folder: PathLike, formats: Sequence[str]) -> list[Path]:
         """Return the files that `export` would write."""
@@ -120,6 +121,7 @@ class Report(Displayed):
             for name in (self.tables if ending in TABLE_FORMATS else self.figures)
         ]
 
+    @checked
     def export(self, folder: PathLike, formats: Sequence[str] = TABLE_FORMATS + FIGURE_FORMATS) -> list[Path]:
         """Write every table and figure as a file of its own.
 
@@ -141,8 +143,7 @@ class Report(Displayed):
             if path.suffix[1:] in TABLE_FORMATS:
                 write_table(self.tables[path.stem], path)
             else:
-                with replacing(path) as temporary:
-                    self.figures[path.stem].savefig(temporary, dpi=300)
+                write_figure(path, self.figures[path.stem])
         return paths
 
     def _parts(self) -> list[str | pd.DataFrame]:

@@ -29,7 +29,7 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
     findings = [
         f"Figures are from the fit “{name}”, with {percent(prob)} {fit.interval_kind} intervals in brackets."
     ]
-    if reference.units == new.units:
+    if fit.study.same_units:
         bias = fit.bias(centre, prob=prob).iloc[0]
         direction = (
             "reads high" if bias["lower"] > 0 else "reads low" if bias["upper"] < 0 else "shows no clear bias"
@@ -49,8 +49,7 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
             "The differential bias is "
             f"{with_interval(summary.loc['differential_bias'])}{_in(new.units)} and the "
             "proportional "
-            f"bias {with_interval(slope)}"
-            + (f", so the bias {change}." if reference.units == new.units else ".")
+            f"bias {with_interval(slope)}" + (f", so the bias {change}." if fit.study.same_units else ".")
         )
     else:
         findings.append(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayes_methcomp.arrays import Floats
 from bayes_methcomp.errors import DataError
 from bayes_methcomp.study.contrasts import matched, own_line
 from bayes_methcomp.study.study import Readings, Study
@@ -9,14 +10,6 @@ from bayes_methcomp.study.study import Readings, Study
 MIN_SUBJECTS = 8
 MIN_REPLICATED = 5
 MAX_SHARE_AT_FLOOR = 0.15
-
-
-def require_study(study: object) -> None:
-    """Refuse anything but a Study."""
-    if not isinstance(study, Study):
-        raise DataError(
-            f"Expected a Study, got {type(study).__name__}. Pass the data through read_study first."
-        )
 
 
 def require_distinct(study: Study) -> None:
@@ -29,9 +22,17 @@ def require_distinct(study: Study) -> None:
         )
 
 
+def require_varying(name: str, values: Floats) -> None:
+    """Refuse a method that reads the same throughout, as a dead channel does."""
+    if np.ptp(values) == 0:
+        raise DataError(
+            f"Every reading of {name} is {values[0]:g}: there is no spread between subjects. "
+            "Check the column, and include subjects from across the range."
+        )
+
+
 def require_fittable(study: Study) -> None:
     """Raise a DataError that names whatever keeps the model from being identified."""
-    require_study(study)
     reference = study.reference
     if (both := int(study.seen_by_both.sum())) < MIN_SUBJECTS:
         raise DataError(
@@ -81,11 +82,7 @@ def _require_shared_occasions(study: Study) -> None:
 
 
 def _require_variation(study: Study, method: Readings) -> None:
-    if np.ptp(method.value) == 0:
-        raise DataError(
-            f"Every reading of {method.name} is {method.value[0]:g}: there is no spread between subjects. "
-            "Check the column, and include subjects from across the range."
-        )
+    require_varying(method.name, method.value)
     line = own_line(study, method)
     if line.df.sum() >= MIN_REPLICATED and line.squares.sum() <= 1e-22 * np.sum(method.value**2):
         raise DataError(

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, checked
 from bayes_methcomp.arrays import Floats, as_numbers
-from bayes_methcomp.errors import DataError, require_count
+from bayes_methcomp.errors import DataError
 from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
 
 type Curve = Callable[[Floats], Floats]
 type SdSetting = float | tuple[float, float] | Curve
-type Count = int | tuple[int, int]
-type Trait = tuple[float, float] | Callable[[np.random.Generator, int], Floats] | Floats
+type Replicates = Annotated[int, between(1, MAX_READINGS)]
+type Count = Replicates | tuple[Replicates, Replicates]
+type Trait = tuple[float, float] | Callable[[np.random.Generator, int], Floats] | Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +60,15 @@ class Truth:
         return np.hypot(self.new_sd(levels), self.subject_effect_sd(levels))
 
 
+@checked
 def simulate(
-    n_subjects: int = 100,
+    n_subjects: Annotated[int, between(1, MAX_READINGS)] = 100,
     *,
     reference_replicates: Count = (10, 15),
     new_replicates: Count = 1,
     trait: Trait = (10, 40),
-    differential_bias: float = -4.0,
-    proportional_bias: float = 1.2,
+    differential_bias: Finite = -4.0,
+    proportional_bias: Finite = 1.2,
     new_mean: Curve | None = None,
     reference_sd: SdSetting = (2, 0.2),
     new_sd: SdSetting = (1, 0.1),
@@ -74,10 +78,10 @@ def simulate(
     trend: tuple[float, float] | None = None,
     reference_times: tuple[float, float] = (0, 1),
     new_times: tuple[float, float] = (0, 1),
-    degrees_of_freedom: float | None = None,
+    degrees_of_freedom: Positive | None = None,
     resolution: tuple[float, float] = (0, 0),
     units: str = "",
-    seed: int | np.random.Generator | None = None,
+    seed: Seed | np.random.Generator | None = None,
 ) -> Study:
     """Draw a study. The defaults are equation 12 of Taffé (2018).
 
@@ -124,7 +128,6 @@ def simulate(
     >>> bmc.simulate(40, reference_replicates=3, new_replicates=2, seed=1).reference.value.size
     120
     """
-    require_count("n_subjects", n_subjects, 1, MAX_READINGS)
     if trend is not None and occasion_sd is not None:
         raise DataError("trend= and occasion_sd= cannot be combined. Give one of them.")
     if n_subjects * (np.max(reference_replicates) + np.max(new_replicates)) > MAX_READINGS:
@@ -148,8 +151,6 @@ def simulate(
             raise DataError(f"{name} is negative or undefined for some true values. Change it or the trait.")
 
     def blank(name: str, replicates: Count, period: tuple[float, float]) -> Readings:
-        for end in np.ravel(replicates):
-            require_count(f"{name}_replicates", end.item(), 1, MAX_READINGS)
         count = rng.integers(np.min(replicates), np.max(replicates), n_subjects, endpoint=True)
         subject = np.repeat(np.arange(n_subjects), count)
         replicate = np.arange(subject.size) - (np.cumsum(count) - count)[subject]
@@ -227,7 +228,7 @@ def _sd_curve(setting: SdSetting) -> Curve:
 
 def _true_values(trait: Trait, n_subjects: int, rng: np.random.Generator) -> Floats:
     if isinstance(trait, tuple | list) and len(trait) == 2:
-        return rng.uniform(*trait, n_subjects)
+        return rng.uniform(trait[0], trait[1], n_subjects)
     values = as_numbers(trait(rng, n_subjects) if callable(trait) else trait, "trait")
     if values.size != n_subjects:
         raise DataError(f"trait gives {values.size} true values for {n_subjects} subjects. Make them equal.")

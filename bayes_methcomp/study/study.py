@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayes_methcomp.arrays import Floats, Ints, divide
 from bayes_methcomp.display import Displayed
+from bayes_methcomp.errors import DataError
 
 MAX_READINGS = 10_000_000
 
@@ -129,6 +130,20 @@ class Study(Displayed):
     def design(self) -> str:
         """``"time"``, ``"linked"`` or ``"plain"``."""
         return "time" if self.reference.time is not None else "linked" if self.linked else "plain"
+
+    @property
+    def same_units(self) -> bool:
+        """Whether one method's readings can be subtracted from the other's."""
+        return self.reference.units == self.new.units
+
+    def require_same_units(self, remedy: str) -> None:
+        """Raise a DataError with this remedy, unless the methods have the same units."""
+        if not self.same_units:
+            new, reference = (method.labelled(method.name) for method in (self.new, self.reference))
+            raise DataError(
+                f"{new} and {reference} have different units, so their readings cannot be subtracted. "
+                + remedy
+            )
 
     @cached_property
     def seen_by_both(self) -> np.ndarray:

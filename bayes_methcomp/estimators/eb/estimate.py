@@ -1,10 +1,12 @@
 """`fit_eb`: both stages, put together as a Fit."""
 
 from dataclasses import replace
+from typing import Annotated, Literal
 
 import numpy as np
 
-from bayes_methcomp.errors import DataError, require_choice, require_count
+from bayes_methcomp.arguments import Seed, between, checked
+from bayes_methcomp.errors import DataError, require_choice
 from bayes_methcomp.estimators.eb.first_stage import FirstStage
 from bayes_methcomp.estimators.eb.published import half_normal_lines
 from bayes_methcomp.estimators.eb.sd_curves import SdCurves
@@ -17,15 +19,16 @@ from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
 
 
+@checked
 def fit_eb(
     study: Study,
     *,
     as_published: bool = False,
-    first_stage: str = "pooled",
+    first_stage: Literal["pooled", "deciles"] = "pooled",
     sd: str = "linear",
     bias: str = "linear",
-    draws: int = 4000,
-    seed: int = 0,
+    draws: Annotated[int, between(100, 100_000)] = 4000,
+    seed: Seed = 0,
 ) -> Fit:
     """Fit Taffé's two-stage empirical-Bayes estimator.
 
@@ -64,10 +67,8 @@ def fit_eb(
     >>> bool(slope.lower < 1.2 < slope.upper)
     True
     """
-    require_choice("first_stage", first_stage, ("pooled", "deciles"))
     require_choice("sd", sd, SD_LINKS)
     require_choice("bias", bias, ("linear", "fractional"))
-    require_count("draws", draws, 100, 100_000)
     require_fittable(study)
     if as_published and study.linked:
         raise DataError(

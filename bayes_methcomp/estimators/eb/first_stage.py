@@ -13,6 +13,9 @@ from bayes_methcomp.errors import DataError
 from bayes_methcomp.study.contrasts import own_line
 from bayes_methcomp.study.study import Study
 
+# Of the deviance per subject, in standard units. Converged fits of the simulation designs end below 1e-6.
+MAX_GRADIENT = 1e-4
+
 
 @dataclass(frozen=True)
 class Variances:
@@ -104,8 +107,18 @@ class FirstStage:
         pooled = np.bincount(self.group, self.squares) / np.bincount(self.group, self.df)
         spread = np.sqrt(np.average(self.own**2, weights=self.information, axis=0))
         start = np.r_[np.diag(spread)[self._triangle], np.log(pooled)]
-        result = minimize(deviance, start, jac=True, method="BFGS", options={"gtol": 1e-8})
-        root, within = unpack(result.x)
+        # BFGS reports lost precision at many a true maximum, so the gradient is the judge.
+        for method in ("BFGS", "L-BFGS-B"):
+            found = minimize(
+                deviance, start, jac=True, method=method, tol=1e-8 if method == "BFGS" else 1e-14
+            ).x
+            if np.abs(deviance(found)[1]).max() < MAX_GRADIENT:
+                break
+        else:
+            raise DataError(
+                "The mixed model of the reference did not converge. Look for gross errors in its readings."
+            )
+        root, within = unpack(found)
         between = root @ root.T
         return Variances(mean_of(self._precision(between, within)[0])[0], between, within)
 
