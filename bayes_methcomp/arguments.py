@@ -13,7 +13,7 @@ from reprlib import repr as brief
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
-from bayes_methcomp.errors import DataError, listing
+from bayes_methcomp.exceptions import DataError, listing
 
 
 @dataclass(frozen=True)

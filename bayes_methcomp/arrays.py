@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 type PathLike = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from bayes_methcomp import __version__
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 LAYOUTS = """\
 layouts:

@@ -14,7 +14,7 @@ from bayes_methcomp import display
 from bayes_methcomp.arguments import Probability, conformed
 from bayes_methcomp.atomic import PathLike, require_writable, write_figure
 from bayes_methcomp.display import number, percent
-from bayes_methcomp.errors import DataError, require_choice
+from bayes_methcomp.exceptions import DataError, require_choice
 from bayes_methcomp.exports import as_csv, write_table
 from bayes_methcomp.reading.cells import Spelling, parse_readings
 from bayes_methcomp.reading.files import read_table

@@ -1,5 +1,6 @@
 """How results show themselves, in a terminal and in a notebook."""
 
+from collections.abc import Mapping
 from html import escape
 
 import numpy as np
@@ -29,6 +30,11 @@ def with_interval(row: pd.Series, digits: int = 3) -> str:
 def percent(share: float) -> str:
     """Format a nominal probability, such as 0.95, as a percentage."""
     return f"{100 * share:.6g}%"
+
+
+def left_out_notes(counts: Mapping[str, int]) -> list[str]:
+    """A sentence for each reason that anything was left out for."""
+    return [f"Left out, {reason}: {count:,}." for reason, count in counts.items() if count]
 
 
 def as_text(parts: list[str | pd.DataFrame]) -> str:

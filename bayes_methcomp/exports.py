@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bayes_methcomp.atomic import PathLike, write_whole
-from bayes_methcomp.errors import require_choice
+from bayes_methcomp.exceptions import require_choice
 
 
 def flattened(table: pd.DataFrame) -> pd.DataFrame:

@@ -43,12 +43,12 @@ def faulty_study(fault: str, seed: int) -> bmc.Study:
         else BASE | FAULTS[fault]
     )
     study = replace(bmc.simulate(**settings, seed=seed), linked=False)
-    new = study.new
+    value = study.new.value
     if fault == "one gross error":
-        new = replace(new, value=new.value + 25 * (np.arange(new.value.size) == 0))
+        value = value + 25 * (np.arange(value.size) == 0)
     if fault == "drift":
-        new = replace(new, value=new.value + 0.8 * new.replicate)
-    return replace(study, new=new)
+        value = value + 0.8 * study.new.replicate
+    return study.with_values(new=value)
 
 
 def fired(fault: str, estimator: str, seed: int) -> pd.Series:

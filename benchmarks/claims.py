@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import bayes_methcomp as bmc
-from bayes_methcomp.model.sampling_distribution import least_squares
+from bayes_methcomp.intervals.wald import least_squares
 from benchmarks.common import executor, parser, publish
 from benchmarks.designs import DESIGNS
 

@@ -77,6 +77,4 @@ DESIGNS = {
 
 def plain(study: bmc.Study) -> bmc.Study:
     """The same readings without their times or occasions."""
-    return replace(
-        study, reference=replace(study.reference, time=None), new=replace(study.new, time=None), linked=False
-    )
+    return replace(study, table=study.table.drop(columns="time", errors="ignore"), linked=False)

@@ -1,9 +1,8 @@
 """Taffé's (2018) worked example and its figure 6: an automatic machine, S, against an observer, J.
 
-Usage: python examples/blood_pressure.py DATA [FOLDER]
+Usage: python examples/blood_pressure.py [FOLDER]
 
-DATA is Bland and Altman's (1999) study of systolic blood pressure (data of E. O'Brien), with the
-columns meth, item, repl and y, as the data set `sbp` of R's MethComp has them.
+The data are E. O'Brien's, published by Bland and Altman (1999).
 """
 
 import sys
@@ -14,10 +13,8 @@ from matplotlib.figure import Figure
 import bayes_methcomp as bmc
 
 
-def main(data: str | Path, folder: str | Path = "figures") -> bmc.Comparison:
-    study = bmc.read_study(
-        data, subject="item", method="meth", value="y", replicate="repl", reference="J", new="S", units="mmHg"
-    )
+def main(folder: str | Path = "figures") -> bmc.Comparison:
+    study = bmc.datasets.blood_pressure()
     paper = bmc.fit_eb(study, as_published=True)
     fits = {"Paper": paper, "EB": bmc.fit_eb(study), "Bayes": bmc.fit_bayes(study, seed=1)}
     comparison = bmc.compare(fits)
@@ -34,6 +31,4 @@ def main(data: str | Path, folder: str | Path = "figures") -> bmc.Comparison:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
     main(*sys.argv[1:])

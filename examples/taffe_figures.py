@@ -51,15 +51,14 @@ def predictions(slope: float, below: float, ax: Axes) -> dict[str, tuple[float, 
 def main(folder: str | Path = "figures") -> list[dict[str, tuple[float, float]]]:
     study = bmc.simulate(seed=1)
     fit = bmc.fit_eb(study, as_published=True)
-    corrected = replace(
-        study.new, name="new recalibrated", value=fit.recalibrate(study.new.value)["estimate"].to_numpy()
-    )
+    corrected = study.with_values(new=fit.recalibrate(study.new.value)["estimate"])
+    corrected = replace(corrected, names=study.names | {"new": "new recalibrated"})
     figures = {
         number: Figure(figsize=(13 if number in (3, 7) else 6.8, 5), layout="constrained")
         for number in (1, 2, 3, 4, 5, 7)
     }
 
-    for number, data in ((1, study), (4, replace(study, new=corrected))):
+    for number, data in ((1, study), (4, corrected)):
         bmc.plot_bland_altman(
             bmc.bland_altman(data, true_value="varying"), regression=True, ax=figures[number].subplots()
         )

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 
 import bayes_methcomp as bmc
@@ -22,11 +20,7 @@ def shuffled_and_relabelled(study, **options):
 
 
 def rescaled(study, reference, new):
-    return replace(
-        study,
-        reference=replace(study.reference, value=study.reference.value * reference),
-        new=replace(study.new, value=study.new.value * new),
-    )
+    return study.with_values(reference=study.reference.value * reference, new=study.new.value * new)
 
 
 def covers(table, truth):

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 
 import arviz as az
@@ -12,8 +11,8 @@ from benchmarks.designs import DESIGNS, plain
 from tests.helpers import covers, rescaled, shuffled_and_relabelled
 
 
-def test_blood_pressure(real):
-    study = real("sbp_long.csv")
+def test_blood_pressure():
+    study = bmc.datasets.blood_pressure()
     fit = bmc.fit_bayes(study, seed=1)
     assert fit.summary().at["proportional_bias", "estimate"] == pytest.approx(0.86, abs=0.02)
     diagnostics = az.summary(fit.idata, round_to="none")
@@ -143,7 +142,7 @@ def test_tied_replicates_do_not_collapse_the_sd():
 
 def test_student_errors_resist_outliers_and_name_them(study, bayes):
     value = study.new.value + 40 * np.isin(np.arange(study.new.value.size), [0, 30])
-    spoiled = replace(study, new=replace(study.new, value=value))
+    spoiled = study.with_values(new=value)
     fits = {errors: bmc.fit_bayes(spoiled, errors=errors, seed=1) for errors in ("normal", "student")}
     ratios = {
         name: fit.typical["new_replicate_sd"] / bayes.typical["new_replicate_sd"]

@@ -12,8 +12,9 @@ from tests.helpers import covers, shuffled_and_relabelled
 ROWS = ["mean_difference", "sd_difference", "lower_limit", "upper_limit"]
 
 
-def test_blood_pressure_single_readings(real):
-    study = real("sbp_wide.csv", reference="S1", new="J1")
+def test_blood_pressure_single_readings():
+    study = bmc.datasets.blood_pressure(reference="S", new="J")
+    study = study.select(reference=study.reference.replicate == 0, new=study.new.replicate == 0)
     summary = bmc.bland_altman(study, interval="approximate").summary()
     assert summary["estimate"][ROWS[:2]].round(2).tolist() == [-16.29, 19.61]
     np.testing.assert_allclose(
@@ -26,8 +27,8 @@ def test_blood_pressure_single_readings(real):
     )
 
 
-def test_blood_pressure_replicates(real):
-    study = real("sbp_long.csv", reference="S", new="J")
+def test_blood_pressure_replicates():
+    study = bmc.datasets.blood_pressure(reference="S", new="J")
     assert [round(method.within_variance, 3) for method in study.methods.values()] == [83.141, 37.408]
     summary = bmc.bland_altman(study, interval="approximate").summary()
     np.testing.assert_allclose(summary["estimate"][ROWS], [-15.62, 20.95, -56.68, 25.44], atol=0.006)

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,8 +16,8 @@ from tests.helpers import covers, rescaled, shuffled_and_relabelled
 BIASES = ["differential_bias", "proportional_bias"]
 
 
-def test_the_papers_worked_example(real):
-    study = real("sbp_long.csv")
+def test_the_papers_worked_example():
+    study = bmc.datasets.blood_pressure()
     summary = bmc.fit_eb(study, as_published=True).summary()
     assert summary.loc["differential_bias"].round(1).tolist() == [34.0, 23.5, 44.6]
     assert summary.loc["proportional_bias"].round(2).tolist() == [0.86, 0.77, 0.94]
@@ -191,7 +190,7 @@ def test_sds_are_never_negative_and_the_total_holds_the_replicates():
 
 
 def test_subjects_of_one_method_inform_its_precision(study):
-    partial = replace(study, reference=study.reference.select(study.reference.subject >= 30))
+    partial = study.select(reference=study.reference.subject >= 30)
     kept, dropped = (bmc.fit_eb(each).summary() for each in (partial, partial.take(np.arange(30, 80))))
     np.testing.assert_allclose(kept["estimate"][BIASES], dropped["estimate"][BIASES])
     widths = [np.ptp(table.loc["new_replicate_sd"]) for table in (kept, dropped)]

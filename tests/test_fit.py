@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayes_methcomp as bmc
 from bayes_methcomp.decisions import comparison
-from bayes_methcomp.fit.bands import interval_table
+from bayes_methcomp.intervals.bands import interval_table
 from benchmarks.alarms import faulty_study
 from benchmarks.designs import DESIGNS, saturating
 
@@ -154,7 +154,7 @@ def test_questions_that_the_data_cannot_answer(study):
     with pytest.raises(bmc.DataError, match="only the total"):
         bmc.fit_eb(bmc.simulate(seed=1)).precision("new", component="replicate")
     with pytest.raises(bmc.DataError, match="different units"):
-        bmc.fit_eb(replace(study, new=replace(study.new, units="mmol"))).limits_of_agreement()
+        bmc.fit_eb(replace(study, units=study.units | {"new": "mmol"})).limits_of_agreement()
 
 
 @pytest.mark.parametrize(

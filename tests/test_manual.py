@@ -29,11 +29,12 @@ def test_page(page, tmp_path, monkeypatch):
 
 def test_public_names_are_documented_and_their_examples_run():
     manual = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert sorted(bmc.__all__) == sorted(bmc._HOMES)
-    for name in bmc.__all__:
-        assert getattr(bmc, name).__doc__
+    public = {name: getattr(bmc, name) for name in bmc.__all__ if name != "datasets"}
+    public["datasets.blood_pressure"] = bmc.datasets.blood_pressure
+    for name, value in public.items():
+        assert value.__doc__
         assert re.search(rf":: bayes_methcomp\.{name}$", manual, re.MULTILINE)
-    results = [doctest.testmod(sys.modules[f"bayes_methcomp.{module}"]) for module in bmc._MODULES]
+    results = [doctest.testmod(sys.modules[name]) for name in {each.__module__ for each in public.values()}]
     assert sum(result.attempted for result in results) > 20
     assert not any(result.failed for result in results)
 
@@ -46,8 +47,8 @@ def test_taffes_figures(tmp_path):
     assert unequal["Carstensen"][1] < 0.9
 
 
-def test_worked_example(data, tmp_path):
-    comparison = blood_pressure.main(data / "sbp_long.csv", tmp_path)
+def test_worked_example(tmp_path):
+    comparison = blood_pressure.main(tmp_path)
     assert comparison.predictive.index[-1] == "Paper"
     assert (tmp_path / "taffe_6.png").exists()
 

@@ -34,10 +34,8 @@ FLAGS = [
 
 @pytest.fixture(scope="module")
 def hostile(study):
-    methods = {
-        role: replace(method, name=f"{HOSTILE}{role}", units="$^$") for role, method in study.methods.items()
-    }
-    return bmc.fit_eb(replace(study, **methods))
+    names = {role: f"{HOSTILE}{role}" for role in study.names}
+    return bmc.fit_eb(replace(study, names=names, units=dict.fromkeys(names, "$^$")))
 
 
 @pytest.fixture
@@ -97,7 +95,7 @@ def test_report_keeps_names_as_text(hostile, tmp_path):
 
 def test_different_units_are_never_subtracted(study):
     converted = rescaled(study, 1, 1 / 18)
-    fit = bmc.fit_eb(replace(converted, new=replace(converted.new, units="mmol")))
+    fit = bmc.fit_eb(replace(converted, units=study.units | {"new": "mmol"}))
     for refused in (fit.bias, fit.bias_tests, fit.limits_of_agreement, lambda: bmc.plot_total_bias(fit)):
         with pytest.raises(bmc.DataError, match="different units"):
             refused()

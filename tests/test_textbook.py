@@ -1,7 +1,6 @@
 """The fast likelihood against the scripts in models/, integrated by brute force."""
 
 import importlib
-from dataclasses import replace
 from itertools import product
 
 import arviz as az
@@ -155,7 +154,7 @@ def test_likelihood_matches_exact_integration_of_the_script(case):
     script, arguments, simulation, options, changed = CASES[case]
     study = bmc.simulate(25, **simulation, seed=2)
     # Subject 1 loses its new readings.
-    study = replace(study, new=study.new.select(study.new.subject != 0))
+    study = study.select(new=study.new.subject != 0)
     parts = {"trait": "normal", "sd": "linear", "bias": "linear", "subject_effect": "none"} | options
     model = place_model(study, **parts, shaped=True)
     if script == "flexible_trait":

@@ -1,1 +1,1 @@
-"""Comparison of fits, classical analyses and planning."""
+"""Comparing fits, and planning studies."""

@@ -1,7 +1,7 @@
 """`compare`: fits side by side, and ranked on subjects that they have not seen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +11,8 @@ from scipy.special import logsumexp
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, percent, with_interval
-from bayes_methcomp.errors import DataError, require_count, warn
 from bayes_methcomp.estimators.eb.estimate import fit_eb
+from bayes_methcomp.exceptions import DataError, require_count, warn
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.study.study import Study
 
@@ -153,12 +153,10 @@ def require_same_data(fits: Mapping[str, Fit]) -> None:
 
 def _same_readings(first: Study, second: Study) -> bool:
     """Labels, order, times and occasions may differ, so an extension can meet the plain model."""
-    one, other = (study.take(study.order_by_level) for study in (first, second))
-    return all(
-        np.array_equal(getattr(one.methods[role], field), getattr(other.methods[role], field))
-        for role in one.methods
-        for field in ("subject", "value")
+    one, other = (
+        study.take(study.order_by_level).table[["method", "subject", "value"]] for study in (first, second)
     )
+    return np.array_equal(one, other)
 
 
 def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
@@ -177,7 +175,7 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
         scores[fold == k] = log_predictive(refit, unseen)
         if score == "new":
             seen = np.flatnonzero(unseen.reference.count > 0)
-            alone = replace(unseen, new=unseen.new.select(slice(0))).take(seen)
+            alone = unseen.select(new=False).take(seen)
             scores[np.flatnonzero(fold == k)[seen]] -= log_predictive(refit, alone) if seen.size else 0
     return scores
 

@@ -15,14 +15,14 @@ import pandas as pd
 from bayes_methcomp.arguments import Numbers, Positive, Probability, Seed, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError, require_choice, require_count
 from bayes_methcomp.estimators.eb.estimate import fit_eb
+from bayes_methcomp.exceptions import DataError, require_choice, require_count
 from bayes_methcomp.fit.agreement import VERDICTS, Judged
 from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.predictive import replicate_study
 from bayes_methcomp.fit.tolerance import Tolerance
-from bayes_methcomp.study.simulate import simulate
+from bayes_methcomp.model.simulate import simulate
 from bayes_methcomp.study.study import Study
 
 MAX_FITS = 200_000

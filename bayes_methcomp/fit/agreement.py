@@ -9,11 +9,11 @@ import pandas as pd
 from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.fit.bands import interval_table
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.curves import Against, Compared, Curves, Method
 from bayes_methcomp.fit.estimates import Estimates
 from bayes_methcomp.fit.tolerance import Tolerance
+from bayes_methcomp.intervals.bands import interval_table
 
 type Judged = Literal["agreement", "bias"]
 

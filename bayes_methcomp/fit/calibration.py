@@ -8,7 +8,7 @@ import pandas as pd
 from bayes_methcomp.arguments import Numbers, Probability, between, checked
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import number
-from bayes_methcomp.errors import DataError, warn
+from bayes_methcomp.exceptions import DataError, warn
 from bayes_methcomp.fit.curves import Curves
 from bayes_methcomp.fit.estimates import Estimates
 

@@ -9,11 +9,10 @@ from scipy.special import fdtrc, stdtr
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.display import Displayed, number
-from bayes_methcomp.errors import listing
+from bayes_methcomp.exceptions import listing
 from bayes_methcomp.fit.estimates import Estimates
 from bayes_methcomp.fit.residuals import Residuals
-from bayes_methcomp.model.sampling_distribution import least_squares
-from bayes_methcomp.study.contrasts import own_line
+from bayes_methcomp.intervals.wald import least_squares
 
 # Each check's false-alarm rate. A fault must also be large enough to matter, since a large study detects
 # anything.
@@ -194,7 +193,7 @@ def _drift(fit: Estimates, residuals: Residuals) -> Finding | None:
         spread = method.total(place**2)
         if (usable := spread > 0).any():
             scores = method.total(place * residuals.standardised[role])[usable] / np.sqrt(spread[usable])
-            step = float(place @ own_line(fit.study, method).residual / spread.sum())
+            step = float(place @ fit.study.lines[role].residual / spread.sum())
             tests.append(
                 (_mean_is_zero(scores) if abs(scores.mean()) >= MIN_DRIFT else 1.0, step, method.name)
             )

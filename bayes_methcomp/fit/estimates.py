@@ -17,13 +17,13 @@ from bayes_methcomp import __version__
 from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.display import number
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.fit.bands import interval_table
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.curves import Component, Curves, Method
 from bayes_methcomp.fit.sampling import Sampling
+from bayes_methcomp.intervals.bands import interval_table
+from bayes_methcomp.intervals.wald import Wald
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.priors import Priors
-from bayes_methcomp.model.sampling_distribution import Wald
 from bayes_methcomp.study.study import Study
 
 N_LEVELS = 51

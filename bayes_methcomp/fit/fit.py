@@ -9,7 +9,7 @@ import pandas as pd
 from bayes_methcomp.arguments import Seed, between, checked
 from bayes_methcomp.atomic import PathLike, write_whole
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.agreement import Agreement
 from bayes_methcomp.fit.calibration import Calibration
 from bayes_methcomp.fit.checks import Checks, run_checks

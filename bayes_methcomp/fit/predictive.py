@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.model.model import Model
-from bayes_methcomp.study.simulate import Truth, draw_readings
+from bayes_methcomp.model.simulate import Truth, draw_readings
 from bayes_methcomp.study.study import Study
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.fit.estimates import Estimates
-from bayes_methcomp.model.sampling_distribution import least_squares
-from bayes_methcomp.study.contrasts import matched, own_line
+from bayes_methcomp.intervals.wald import least_squares
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,14 @@ class Residuals:
 
     def __init__(self, fit: Estimates) -> None:
         study, model, params = fit.study, fit.model, fit.typical
-        pair = matched(study)
+        pair = study.matched
         self.levels = np.where(np.isnan(fit.levels), model.centre, fit.levels)
         if (new_only := study.reference.count == 0).any():
             centre = np.array(model.centre)
             offset = study.new.mean - model.new_mean(params, model.mean_terms(centre))
             guess = np.clip(centre + divide(offset, model.new_slope(params, centre)), model.low, model.high)
             self.levels = np.where(new_only, guess, self.levels)
-        new_time = study.new.average(study.elapsed(study.new))
+        new_time = study.lines["new"].time_mean
         self.gap = pair.new - model.new_mean(params, model.mean_terms(pair.reference))
         for _ in range(3):
             basis, slope = (
@@ -66,7 +65,7 @@ class Residuals:
         self.pieces = {"gap": Piece(pair.subject, (self.gap / self.gap_sd) ** 2, np.ones(self.gap.size))}
         self.replicate_sd, self.standardised = {}, {}
         for role, method in study.methods.items():
-            variance, line = replicate[role], own_line(study, method)
+            variance, line = replicate[role], study.lines[role]
             if model.design == "linked":
                 scale = params["proportional_bias"] if role == "new" else 1
                 variance = variance + (scale * model.component_sd("occasion", params, basis)) ** 2

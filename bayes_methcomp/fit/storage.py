@@ -12,16 +12,16 @@ import xarray as xr
 
 from bayes_methcomp.arguments import checked
 from bayes_methcomp.atomic import PathLike
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.integrity import is_sealed, require_no_zeroed_stretch
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.fit.tree import FORMAT_VERSION
+from bayes_methcomp.intervals.wald import Wald
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.priors import FAMILIES, Priors
-from bayes_methcomp.model.sampling_distribution import Wald
 from bayes_methcomp.model.shapes import Warp
-from bayes_methcomp.study.study import Readings, Study
+from bayes_methcomp.study.study import Study
 
 
 @checked
@@ -87,19 +87,16 @@ def _from_tree(tree: Any) -> Fit:
         whole = tree.get(f"unthinned_{group}", tree[group])
         return {str(name): array.values.ravel() for name, array in whole.data_vars.items()}
 
-    def readings(role: str) -> Readings:
-        arrays = {
+    def rows(index: int, role: str) -> pd.DataFrame:
+        columns = {
             name: design[f"{role}_{name}"].values
             for name in ("subject", "replicate", "time")
             if f"{role}_{name}" in design
         }
-        return Readings(
-            **saved["methods"][role],
-            n_subjects=subjects.size,
-            value=tree["observed_data"][role].values,
-            **arrays,
-        )
+        return pd.DataFrame(columns).assign(method=index, value=tree["observed_data"][role].values)
 
+    table = pd.concat([rows(index, role) for index, role in enumerate(saved["methods"])])
+    names, units = ({role: each[key] for role, each in saved["methods"].items()} for key in ("name", "units"))
     fields: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in saved["model"].items()
     }
@@ -114,7 +111,7 @@ def _from_tree(tree: Any) -> Fit:
         true_values=flat("true_values")["true_value"].reshape(-1, subjects.size),
     )
     return Fit(
-        study=Study(readings("reference"), readings("new"), subjects, **saved["study"]),
+        study=Study(table, names, units, subjects, **saved["study"]),
         model=Model(**fields),
         estimator=saved["estimator"],
         settings=saved["settings"],

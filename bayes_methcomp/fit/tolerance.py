@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from bayes_methcomp.arguments import Positive, checked
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 
 @checked

@@ -12,8 +12,8 @@ import numpy as np
 
 from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.model.model import Model, Values
-from bayes_methcomp.study.contrasts import own_line
-from bayes_methcomp.study.study import Readings, Study
+from bayes_methcomp.study.readings import Readings
+from bayes_methcomp.study.study import Study
 
 type Product = tuple[str, str]
 
@@ -84,7 +84,7 @@ def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str,
             method = method.select(~np.isin(keys[0], keys[1]))
         describe(role, method, origins[role])
         if model.design == "time":
-            line = own_line(study, method)
+            line = study.lines[role]
             data |= {f"{role}_squares": line.squares, f"{role}_slope": line.slope}
             design |= {f"{role}_time": line.time_mean, f"{role}_time_squares": line.time_squares}
     if model.design == "linked":

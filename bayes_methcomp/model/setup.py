@@ -3,10 +3,9 @@
 import numpy as np
 
 from bayes_methcomp.arrays import divide
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.shapes import Warp, symmetrising_warp
-from bayes_methcomp.study.contrasts import own_line
 from bayes_methcomp.study.study import Study
 
 
@@ -39,7 +38,7 @@ def place_model(
                 f"{str(study.subjects[seen][means.argmin()])!r} is {low:g}. Use the "
                 "default, which allows any sign."
             )
-    line = own_line(study, study.reference)
+    line = study.lines["reference"]
     warp = Warp(0.0, 0.0 if trait == "lognormal" else np.inf)
     if trait == "flexible":
         variance = np.where(

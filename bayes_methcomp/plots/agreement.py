@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError, FitWarning
+from bayes_methcomp.exceptions import DataError, FitWarning
 from bayes_methcomp.fit.agreement import VERDICTS, Verdict
 from bayes_methcomp.fit.calibration import Population
 from bayes_methcomp.fit.curves import Compared

@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayes_methcomp.arguments import Numbers, Probability, checked
-from bayes_methcomp.decisions.differences import BlandAltman
+from bayes_methcomp.classical.differences import BlandAltman
+from bayes_methcomp.classical.repeatability import Repeatability
 from bayes_methcomp.decisions.planning import Plan
-from bayes_methcomp.decisions.repeatability import Repeatability
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.plots.style import COLOURS, DASHES, GREY, SERIES, Canvas
 
 
@@ -40,7 +40,7 @@ def plot_bland_altman(
     average, difference = (result.points[name].to_numpy() for name in ("average", "difference"))
     ends = np.array([average.min(), average.max()])
     canvas.ax.axhline(float(result.scale == "ratio"), color=GREY, linewidth=0.8)
-    canvas.points(average, difference, "Subjects' means" if result.design == "constant" else "Pairs", GREY)
+    canvas.points(average, difference, "Subjects' means" if result.pairing == "constant" else "Pairs", GREY)
     source = result.limits(prob=prob) if regression else result.summary(prob)
     for row in ("mean_difference", "lower_limit", "upper_limit"):
         table = source.loc[row] if regression else pd.DataFrame([source.loc[row]] * 2, index=ends)

@@ -10,13 +10,12 @@ from bayes_methcomp.arguments import Probability, Seed, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.decisions.comparison import Comparison
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError, require_choice
-from bayes_methcomp.fit.bands import interval_table
+from bayes_methcomp.exceptions import DataError, require_choice
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.residuals import Residuals
-from bayes_methcomp.model.sampling_distribution import HALF_NORMAL
+from bayes_methcomp.intervals.bands import interval_table
+from bayes_methcomp.intervals.wald import HALF_NORMAL
 from bayes_methcomp.plots.style import COLOURS, GREY, SERIES, Canvas, Fits, named
-from bayes_methcomp.study.contrasts import matched, own_line
 from bayes_methcomp.study.study import Study
 
 NULLS = {"differential_bias": 0, "proportional_bias": 1, "bias_at_centre": 0, "slope_at_centre": 1}
@@ -104,7 +103,7 @@ def plot_residuals(
         colour, label = GREY, study.new.labelled(f"Gap between {study.new.name} and {study.reference.name}")
     else:
         readings = study.methods[method]
-        line = own_line(study, readings)
+        line = study.lines[method]
         usable = line.df[readings.subject] > 0
         subject = readings.subject[usable]
         size = np.abs(line.residual[usable]) * np.sqrt(readings.count[subject] / line.df[subject])
@@ -165,12 +164,12 @@ def plot_predictive(
 
     def profile(study: Study) -> Floats:
         if quantity in ("gap", "levels"):
-            pair = matched(study)
+            pair = study.matched
             expected = pair.reference
             if not study.same_units:
                 expected = fit.model.new_mean(fit.typical, fit.model.mean_terms(pair.reference))
             return np.percentile(pair.new - expected if quantity == "gap" else pair.reference, centiles)
-        line = own_line(study, study.methods[quantity])
+        line = study.lines[quantity]
         if not line.df.any():
             raise DataError(f"{study.methods[quantity].name} has no replicates to show. Use quantity='gap'.")
         return np.percentile(np.sqrt(line.squares[line.df > 0] / line.df[line.df > 0]), centiles)

@@ -24,8 +24,7 @@ from bayes_methcomp.plots.style import (
     named,
     shared_levels,
 )
-from bayes_methcomp.study.contrasts import own_line
-from bayes_methcomp.study.study import Readings
+from bayes_methcomp.study.readings import Readings
 
 
 def reading_levels(fit: Fit, method: Readings) -> Floats:
@@ -33,7 +32,7 @@ def reading_levels(fit: Fit, method: Readings) -> Floats:
     levels, params = fit.levels[method.subject], fit.typical
     if fit.model.design != "time":
         return levels
-    line, basis = own_line(fit.study, fit.study.reference), fit.model.basis(fit.levels)
+    line, basis = fit.study.lines["reference"], fit.model.basis(fit.levels)
     expected = fit.model.trend_mean(params, basis)
     information = (
         line.time_squares * (params["trend_sd"] / fit.model.component_sd("reference", params, basis)) ** 2

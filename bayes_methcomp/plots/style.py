@@ -10,7 +10,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.fit import Fit
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.reading.labels import MISSING, cell_text, places
 
 type DecimalMark = Literal[".", ","]

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: k for k, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}

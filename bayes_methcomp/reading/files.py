@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.reading.labels import cell_text
 from bayes_methcomp.reading.table import Header, Table, column_positions, from_frame, require_size
 from bayes_methcomp.reading.text import from_text

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Ints
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 MISSING = {
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing"),

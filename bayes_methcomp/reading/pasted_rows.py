@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.reading.labels import distinct_texts
 
 # Tied replicates also repeat rows, so a block counts only if fewer than this many are expected by chance.

@@ -1,7 +1,6 @@
 """`read_study`: from a table in any of the three layouts to a Study."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 
 from bayes_methcomp.arguments import checked
 from bayes_methcomp.arrays import Ints
-from bayes_methcomp.errors import DataError, listing
+from bayes_methcomp.exceptions import DataError, listing
 from bayes_methcomp.reading.cells import Censored, DecimalMark, Spelling, parse_readings
 from bayes_methcomp.reading.files import Source, read_table
 from bayes_methcomp.reading.labels import MISSING, cell_text, folded, parse_labels, places, unspaced
@@ -18,7 +17,7 @@ from bayes_methcomp.reading.summary_rows import refuse_summary_rows
 from bayes_methcomp.reading.table import Header, Table
 from bayes_methcomp.reading.times import parse_times
 from bayes_methcomp.study.requirements import require_distinct
-from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
+from bayes_methcomp.study.study import MAX_READINGS, ROLES, Study
 
 type Columns = Hashable | Sequence[Hashable]
 
@@ -137,9 +136,9 @@ def read_study(
 
     # `belongs` marks, for each method, the cells that are its readings.
     if long:
-        of_method = _method_rows(table, method, value, [group[0] for group in groups], left_out)
-        cells, *captions = (each[of_method.any(axis=0)] for each in (cells, *captions))
-        belongs = of_method[:, of_method.any(axis=0), None]
+        is_method = _method_rows(table, method, value, [group[0] for group in groups], left_out)
+        cells, *captions = (each[is_method.any(axis=0)] for each in (cells, *captions))
+        belongs = is_method[:, is_method.any(axis=0), None]
     else:
         is_new = np.arange(len(value_columns)) >= len(groups[0])
         belongs = np.broadcast_to(np.array([~is_new, is_new])[:, None, :], (2, len(cells), is_new.size))
@@ -192,31 +191,24 @@ def read_study(
             cells[time][used], codes[used], series[used], spelling, dayfirst
         )
 
-    methods = []
-    for index, name in enumerate(names or map(_name, groups)):
-        rows, columns = np.nonzero(belongs[index] & present)
-        if rows.size == 0:
+    of_method, rows, columns = np.nonzero(belongs & present)
+    called = dict(zip(ROLES, names or map(_name, groups), strict=True))
+    for index, name in enumerate(called.values()):
+        if index not in of_method:
             raise DataError(f"{name} has no readings: every cell is empty or missing. Check the column.")
-        place = 0 if long else columns - index * len(groups[0])
-        methods.append(
-            Readings(
-                name=name,
-                units=new_units if index and new_units is not None else units,
-                n_subjects=int(has_reading.sum()),
-                subject=renumbered[codes[rows]],
-                value=values[rows, columns],
-                replicate=position[rows] * max(map(len, groups)) + place,
-                time=None if time is None else times[rows],
-            )
-        )
-    if methods[0].name == methods[1].name:
-        methods = [
-            replace(readings, name=f"{readings.name} ({role})")
-            for readings, role in zip(methods, ("reference", "new"), strict=True)
-        ]
+    if called["reference"] == called["new"]:
+        called = {role: f"{name} ({role})" for role, name in called.items()}
+    place = 0 if long else columns - of_method * len(groups[0])
+    readings = {
+        "method": of_method,
+        "subject": renumbered[codes[rows]],
+        "value": values[rows, columns],
+        "replicate": position[rows] * max(map(len, groups)) + place,
+    }
     study = Study(
-        reference=methods[0],
-        new=methods[1],
+        table=pd.DataFrame(readings | ({} if time is None else {"time": times[rows]}), copy=False),
+        names=called,
+        units={"reference": units, "new": units if new_units is None else new_units},
         subjects=labels[has_reading],
         linked=occasion is not None and occasion is not False,
         paired=not long or order_column is not None or occasion is True,

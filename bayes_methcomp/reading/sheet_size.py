@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 
 MAX_CELLS = 20_000_000
 _DECLARED_CORNER = re.compile(rb'dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats, divide
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.reading.labels import cell_text
 
 MAX_BLOCK_ROWS = 16

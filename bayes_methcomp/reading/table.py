@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_methcomp.errors import DataError, listing
+from bayes_methcomp.exceptions import DataError, listing
 from bayes_methcomp.reading.labels import cell_text, folded
 from bayes_methcomp.study.study import MAX_READINGS
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from itertools import islice
 from operator import itemgetter
 
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.reading.table import (
     HEADER_SEARCH_ROWS,
     Header,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats, Ints
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.reading.cells import Spelling, parse_readings
 from bayes_methcomp.reading.dates import day_numbers
 from bayes_methcomp.reading.labels import MISSING, distinct_texts, places

@@ -6,7 +6,7 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from bayes_methcomp.errors import DataError, listing
+from bayes_methcomp.exceptions import DataError, listing
 from bayes_methcomp.reading.labels import folded
 from bayes_methcomp.reading.sheet_size import require_small_ods, require_small_xlsx, too_large
 from bayes_methcomp.reading.table import HEADER_SEARCH_ROWS, Header, Row, Table, from_rows, header_merit

@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 
 from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.atomic import PathLike, require_writable
+from bayes_methcomp.classical.bland_altman import bland_altman
+from bayes_methcomp.classical.differences import BlandAltman
+from bayes_methcomp.classical.retest import fit_repeatability
 from bayes_methcomp.decisions.comparison import (
     SCORES,
     compare,
@@ -18,18 +21,14 @@ from bayes_methcomp.decisions.comparison import (
     require_same_data,
     side_by_side,
 )
-from bayes_methcomp.decisions.differences import BlandAltman
-from bayes_methcomp.decisions.pairing import bland_altman
-from bayes_methcomp.decisions.retest import fit_repeatability
 from bayes_methcomp.display import percent
-from bayes_methcomp.errors import DataError
 from bayes_methcomp.estimators.eb.estimate import fit_eb
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.agreement import Verdict
 from bayes_methcomp.fit.estimates import installed_versions
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.tolerance import Tolerance
-from bayes_methcomp.plots import agreement, classical, diagnostics
-from bayes_methcomp.plots import fits as fit_plots
+from bayes_methcomp.plots import agreement, classical, diagnostics, fits as fit_plots
 from bayes_methcomp.plots.style import SIZE, Fits, named
 from bayes_methcomp.reporting import wording
 from bayes_methcomp.reporting.page import Report, Section, readable

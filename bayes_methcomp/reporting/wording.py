@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bayes_methcomp import __version__
-from bayes_methcomp.decisions.differences import DESIGNS, BlandAltman
+from bayes_methcomp.classical.differences import PAIRINGS, BlandAltman
 from bayes_methcomp.display import number, percent, with_interval
 from bayes_methcomp.fit.agreement import Verdict
 from bayes_methcomp.fit.fit import Fit
@@ -144,7 +144,7 @@ def methods_paragraph(
         sentences += [f"{truth}, and the reference as unbiased.", *map(_estimator, fits.values())]
     if limits:
         sentences.append(
-            f"Limits of agreement followed Bland and Altman for {DESIGNS[limits.design]}, with "
+            f"Limits of agreement followed Bland and Altman for {PAIRINGS[limits.pairing]}, with "
             f"{INTERVALS[limits.interval]} intervals."
         )
     if verdict:

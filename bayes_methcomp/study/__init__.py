@@ -1,1 +1,1 @@
-"""Reading, checking and simulating studies."""
+"""A study: its readings, their statistics, and what a fit requires of them."""

@@ -3,12 +3,14 @@
 import numpy as np
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.study.contrasts import matched, own_line
-from bayes_methcomp.study.study import Readings, Study
+from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.study.readings import OwnLine, Readings
+from bayes_methcomp.study.study import Study
 
+# Chosen, not fitted: the fewest subjects for a line and two SD curves, and for an SD from replicates.
 MIN_SUBJECTS = 8
 MIN_REPLICATED = 5
+# Chosen: rounding alone seldom leaves this share of subjects with every reading at the lowest value.
 MAX_SHARE_AT_FLOOR = 0.15
 
 
@@ -52,16 +54,16 @@ def require_fittable(study: Study) -> None:
         _require_trend(study)
     if study.linked:
         _require_shared_occasions(study)
-    for method in study.methods.values():
-        _require_variation(study, method)
+    for role, method in study.methods.items():
+        _require_variation(method, study.lines[role])
         _require_no_floor(method)
     _require_spread(study)
 
 
 def _require_trend(study: Study) -> None:
-    line = own_line(study, study.reference)
+    line = study.lines["reference"]
     usable = int(((line.time_squares > 0) & (line.df > 0)).sum())
-    if usable < MIN_REPLICATED or matched(study).subject.size < MIN_SUBJECTS:
+    if usable < MIN_REPLICATED or study.matched.subject.size < MIN_SUBJECTS:
         raise DataError(
             f"A trend in time needs at least {MIN_SUBJECTS} subjects with reference readings at two or more "
             f"different times, and {MIN_REPLICATED} of them with three or more readings; {usable} have both. "
@@ -81,9 +83,8 @@ def _require_shared_occasions(study: Study) -> None:
         )
 
 
-def _require_variation(study: Study, method: Readings) -> None:
+def _require_variation(method: Readings, line: OwnLine) -> None:
     require_varying(method.name, method.value)
-    line = own_line(study, method)
     if line.df.sum() >= MIN_REPLICATED and line.squares.sum() <= 1e-22 * np.sum(method.value**2):
         raise DataError(
             f"The replicates of {method.name} are identical for every subject, so they show nothing of its "
@@ -106,7 +107,7 @@ def _require_no_floor(method: Readings) -> None:
 
 
 def _require_spread(study: Study) -> None:
-    reference, line = study.reference, own_line(study, study.reference)
+    reference, line = study.reference, study.lines["reference"]
     seen = reference.count > 0
     count, mean = reference.count[seen], reference.mean[seen]
     between = np.sum(count * (mean - np.average(mean, weights=count)) ** 2) / (count.size - 1)

@@ -1,88 +1,21 @@
-"""A method comparison study: two methods' readings on a set of subjects."""
+"""A method comparison study: one long table, with a row per reading."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats, Ints, divide
-from bayes_methcomp.display import Displayed
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.display import Displayed, left_out_notes
+from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.study.readings import Matched, OwnLine, Readings
 
 MAX_READINGS = 10_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Readings:
-    """One method's readings, an array element each.
-
-    `replicate` is a reading's place in its subject's series, or its occasion in a linked study.
-    """
-
-    name: str
-    units: str
-    n_subjects: int
-    subject: Ints
-    value: Floats
-    replicate: Ints
-    time: Floats | None = None
-
-    def labelled(self, quantity: str) -> str:
-        """Name a quantity with this method's units."""
-        return f"{quantity} ({self.units})" if self.units else quantity
-
-    def total(self, values: Floats) -> Floats:
-        """Sum a quantity over each subject's readings."""
-        return np.bincount(self.subject, values, self.n_subjects).astype(float)
-
-    def average(self, values: Floats) -> Floats:
-        """Average a quantity over each subject's readings; zero for a subject without any."""
-        return divide(self.total(values), self.count)
-
-    def centred(self, values: Floats) -> Floats:
-        """Subtract each subject's own average from a quantity."""
-        return values - self.average(values)[self.subject]
-
-    @cached_property
-    def count(self) -> Ints:
-        """Number of readings of each subject."""
-        return np.bincount(self.subject, minlength=self.n_subjects)
-
-    @cached_property
-    def mean(self) -> Floats:
-        """Mean reading of each subject."""
-        return self.average(self.value)
-
-    @cached_property
-    def sum_of_squares(self) -> Floats:
-        """Sum of squares about each subject's mean."""
-        return self.total(self.centred(self.value) ** 2)
-
-    @property
-    def within_variance(self) -> float:
-        """Pooled variance of replicates; NaN without any."""
-        return float(divide(self.sum_of_squares.sum(), np.maximum(self.count - 1, 0).sum(), np.nan))
-
-    @cached_property
-    def resolution(self) -> float:
-        """The smallest step between distinct readings, which is the unit they were rounded to."""
-        steps = np.diff(np.unique(self.value))
-        steps = steps[steps > 1e-12 * np.abs(self.value).max(initial=0)]
-        return float(steps.min()) if steps.size else 0.0
-
-    def select(self, rows: Any) -> Readings:
-        """Keep the given readings, in the given order."""
-        return replace(
-            self,
-            subject=self.subject[rows],
-            value=self.value[rows],
-            replicate=self.replicate[rows],
-            time=None if self.time is None else self.time[rows],
-        )
+ROLES = ("reference", "new")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,8 +24,11 @@ class Study(Displayed):
 
     Attributes
     ----------
-    reference, new : Readings
-        Each method's name, units and readings.
+    table : pandas.DataFrame
+        A row per reading, method by method: its ``method`` and ``subject`` as positions, its
+        ``value``, its ``replicate`` or occasion and, if given, its ``time``.
+    names, units : dict
+        Of each method, by its role: ``"reference"`` or ``"new"``.
     subjects : numpy.ndarray
         The subjects' labels, as text.
     linked : bool
@@ -107,8 +43,9 @@ class Study(Displayed):
         What a simulated study was drawn from.
     """
 
-    reference: Readings
-    new: Readings
+    table: pd.DataFrame
+    names: dict[str, str]
+    units: dict[str, str]
     subjects: np.ndarray
     linked: bool = False
     paired: bool = True
@@ -121,20 +58,36 @@ class Study(Displayed):
         """Number of subjects with any reading."""
         return len(self.subjects)
 
-    @property
+    @cached_property
     def methods(self) -> dict[str, Readings]:
-        """Both methods' readings, by role."""
-        return {"reference": self.reference, "new": self.new}
+        """Each method's name, units and readings, by role."""
+        columns = {name: column.to_numpy() for name, column in self.table.items()}
+        edges = np.searchsorted(columns.pop("method"), np.arange(len(self.names) + 1))
+        methods = {}
+        for role, start, stop in zip(self.names, edges, edges[1:], strict=False):
+            own = {name: column[start:stop] for name, column in columns.items()}
+            methods[role] = Readings(self.names[role], self.units[role], self.n_subjects, **own)
+        return methods
 
     @property
-    def design(self) -> str:
+    def reference(self) -> Readings:
+        """The reference's name, units and readings."""
+        return self.methods["reference"]
+
+    @property
+    def new(self) -> Readings:
+        """The new method's."""
+        return self.methods["new"]
+
+    @property
+    def design(self) -> Literal["plain", "time", "linked"]:
         """``"time"``, ``"linked"`` or ``"plain"``."""
-        return "time" if self.reference.time is not None else "linked" if self.linked else "plain"
+        return "time" if "time" in self.table else "linked" if self.linked else "plain"
 
     @property
     def same_units(self) -> bool:
         """Whether one method's readings can be subtracted from the other's."""
-        return self.reference.units == self.new.units
+        return len(set(self.units.values())) == 1
 
     def require_same_units(self, remedy: str) -> None:
         """Raise a DataError with this remedy, unless the methods have the same units."""
@@ -151,10 +104,15 @@ class Study(Displayed):
         return (self.reference.count > 0) & (self.new.count > 0)
 
     @cached_property
+    def occasions(self) -> Ints:
+        """For each row, a number that it shares with the readings of the same subject and replicate."""
+        subject, replicate = self.table["subject"].to_numpy(), self.table["replicate"].to_numpy()
+        return subject * (1 + replicate.max(initial=0)) + replicate
+
+    @cached_property
     def pairs(self) -> tuple[Readings, Readings]:
         """The reference and new readings that share a subject and a replicate, aligned."""
-        stride = 1 + max(method.replicate.max(initial=0) for method in self.methods.values())
-        keys = [method.subject * stride + method.replicate for method in self.methods.values()]
+        keys = np.split(self.occasions, [self.reference.value.size])
         _, of_reference, of_new = np.intersect1d(keys[0], keys[1], return_indices=True)
         return self.reference.select(of_reference), self.new.select(of_new)
 
@@ -167,24 +125,48 @@ class Study(Displayed):
         )
         return method.time - middle[method.subject]
 
+    @cached_property
+    def lines(self) -> dict[str, OwnLine]:
+        """Each subject's own line in time, and its scatter about that line, by role."""
+        return {role: OwnLine.through(method, self.elapsed(method)) for role, method in self.methods.items()}
+
+    @cached_property
+    def matched(self) -> Matched:
+        """The methods matched: by their means, their shared occasions, or the reference's line in time."""
+        reference, new = self.pairs if self.linked else (self.reference, self.new)
+        usable = (reference.count > 0) & (new.count > 0)
+        value, weight = reference.mean, divide(1, reference.count)
+        if self.design == "time":
+            line, lag = self.lines["reference"], self.lines["new"].time_mean
+            value = value + line.slope * lag
+            weight = weight + divide(lag**2, line.time_squares)
+            usable &= (line.time_squares > 0) | (lag == 0)
+        subject = np.flatnonzero(usable)
+        return Matched(subject, value[subject], new.mean[subject], weight[subject], 1 / new.count[subject])
+
+    def _column(self, by_role: dict[str, Any], otherwise: Any) -> np.ndarray:
+        column = np.array(np.broadcast_to(otherwise, len(self.table)))
+        for role, values in by_role.items():
+            column[self.table["method"] == list(self.names).index(role)] = values
+        return column
+
+    def with_values(self, **by_role: Floats) -> Study:
+        """Replace the readings of each method named, as in ``with_values(new=converted)``."""
+        return replace(self, table=self.table.assign(value=self._column(by_role, self.table["value"])))
+
+    def select(self, **by_role: Any) -> Study:
+        """Keep only the marked readings of each method named, as in ``select(new=is_first)``."""
+        return replace(self, table=self.table[self._column(by_role, True)])
+
     def take(self, subjects: Ints) -> Study:
         """Keep the subjects at these positions, in this order, with their readings sorted."""
         position = np.full(self.n_subjects, -1)
         position[subjects] = np.arange(len(subjects))
-
-        def taken(method: Readings) -> Readings:
-            kept = method.select(position[method.subject] >= 0)
-            kept = replace(kept, subject=position[kept.subject], n_subjects=len(subjects))
-            ties = kept.replicate if kept.time is None else kept.time
-            return kept.select(np.lexsort((ties, kept.value, kept.subject)))
-
-        return replace(
-            self,
-            reference=taken(self.reference),
-            new=taken(self.new),
-            subjects=self.subjects[subjects],
-            truth=None,
-        )
+        table = self.table.assign(subject=position[self.table["subject"]])
+        table = table[table["subject"] >= 0]
+        ties = table.get("time", table["replicate"])
+        order = np.lexsort((ties, table["value"], table["subject"], table["method"]))
+        return replace(self, table=table.iloc[order], subjects=self.subjects[subjects], truth=None)
 
     @cached_property
     def order_by_level(self) -> Ints:
@@ -193,7 +175,7 @@ class Study(Displayed):
         keys = [
             # Single precision keeps ties tied when the units change.
             (key / (np.abs(key).max() or 1)).astype(np.float32)
-            for method in (tidy.new, tidy.reference)
+            for method in reversed(tidy.methods.values())
             for key in (method.count, method.sum_of_squares, method.mean)
         ]
         return np.lexsort(keys)
@@ -206,19 +188,12 @@ class Study(Displayed):
         pandas.DataFrame
             Columns ``subject``, ``method``, ``replicate``, ``value`` and, if given, ``time``.
         """
-        frames = [
-            pd.DataFrame(
-                {
-                    "subject": self.subjects[method.subject],
-                    "method": method.name,
-                    "replicate": method.replicate + 1,
-                    "value": method.value,
-                }
-                | ({} if method.time is None else {"time": method.time})
-            )
-            for method in self.methods.values()
-        ]
-        return pd.concat(frames, ignore_index=True)
+        labelled = self.table.assign(
+            subject=self.subjects[self.table["subject"]],
+            method=np.array(list(self.names.values()))[self.table["method"]],
+            replicate=self.table["replicate"] + 1,
+        )
+        return labelled.filter(["subject", "method", "replicate", "value", "time"]).reset_index(drop=True)
 
     def summary(self) -> pd.DataFrame:
         """Return each method's design and range.
@@ -261,8 +236,7 @@ class Study(Displayed):
             notes.append("Readings have times: each subject's true value follows its own line.")
         if self.linked:
             notes.append(f"{self.pairs[0].value.size:,} pairs of readings were simultaneous.")
-        left_out = [f"Left out, {reason}: {count:,}." for reason, count in self.left_out.items()]
-        return notes + (left_out or ["Nothing was left out."])
+        return notes + (left_out_notes(self.left_out) or ["Nothing was left out."])
 
     def _parts(self) -> list[str | pd.DataFrame]:
         return [f"Study of {self.new.name} against {self.reference.name}", self.summary(), *self.notes()]

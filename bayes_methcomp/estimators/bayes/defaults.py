@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_methcomp.errors import DataError, listing
 from bayes_methcomp.estimators.eb.estimate import fit_eb
+from bayes_methcomp.exceptions import DataError, listing
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.priors import Gamma, LogNormal, Normal, Prior, Priors
 from bayes_methcomp.study.study import Study

@@ -9,14 +9,14 @@ import numpy as np
 
 from bayes_methcomp.arguments import Probability, Seed, between, checked
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import (
+from bayes_methcomp.estimators.bayes.defaults import default_start
+from bayes_methcomp.estimators.bayes.loading import load_pytensor
+from bayes_methcomp.estimators.bayes.posterior import Posterior
+from bayes_methcomp.exceptions import (
     DataError,
     require_choice,
     warn,
 )
-from bayes_methcomp.estimators.bayes.defaults import default_start
-from bayes_methcomp.estimators.bayes.loading import load_pytensor
-from bayes_methcomp.estimators.bayes.posterior import Posterior
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, MIN_ESS, Sampling, convergence
 from bayes_methcomp.model.model import SD_LINKS

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
 from bayes_methcomp.estimators.bayes.compiled import Density
 from bayes_methcomp.estimators.bayes.defaults import Start
 from bayes_methcomp.estimators.bayes.inputs import Inputs
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.quadrature import first_grid
 from bayes_methcomp.study.study import Study

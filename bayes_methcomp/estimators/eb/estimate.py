@@ -6,15 +6,14 @@ from typing import Annotated, Literal
 import numpy as np
 
 from bayes_methcomp.arguments import Seed, between, checked
-from bayes_methcomp.errors import DataError, require_choice
 from bayes_methcomp.estimators.eb.first_stage import FirstStage
 from bayes_methcomp.estimators.eb.published import half_normal_lines
 from bayes_methcomp.estimators.eb.sd_curves import SdCurves
 from bayes_methcomp.estimators.eb.second_stage import SecondStage
+from bayes_methcomp.exceptions import DataError, require_choice
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.model.model import SD_LINKS
 from bayes_methcomp.model.setup import place_model
-from bayes_methcomp.study.contrasts import own_line
 from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
 
@@ -78,7 +77,7 @@ def fit_eb(
         raise DataError(
             f"The paper has no sd={sd!r}. With as_published=True use 'linear', 'constant' or 'fractional'."
         )
-    has_effect = not as_published and own_line(study, study.new).df.sum() > 0
+    has_effect = not as_published and study.lines["new"].df.sum() > 0
     model = place_model(
         study,
         trait="normal" if as_published else "flexible",

@@ -9,8 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayes_methcomp.arrays import Floats, Ints, divide
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.study.contrasts import own_line
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.study.study import Study
 
 # Of the deviance per subject, in standard units. Converged fits of the simulation designs end below 1e-6.
@@ -33,7 +32,7 @@ class FirstStage:
     """
 
     def __init__(self, study: Study, by_decile: bool) -> None:
-        reference, line = study.reference, own_line(study, study.reference)
+        reference, line = study.reference, study.lines["reference"]
         seen = reference.count > 0
         self.origin, self.unit = reference.mean[seen].mean(), reference.mean[seen].std()
         self.time_unit = np.sqrt(line.time_squares.sum() / reference.value.size) or 1.0

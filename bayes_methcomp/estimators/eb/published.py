@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_methcomp.arrays import Floats
+from bayes_methcomp.intervals.wald import HALF_NORMAL, Wald, least_squares
 from bayes_methcomp.model.model import Model, Values
-from bayes_methcomp.model.sampling_distribution import HALF_NORMAL, Wald, least_squares
 from bayes_methcomp.model.shapes import SECOND_DEGREE
 from bayes_methcomp.study.study import Study
 

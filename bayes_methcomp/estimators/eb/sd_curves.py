@@ -12,10 +12,10 @@ from scipy.special import ndtri
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.eb.smoother import Scatter, Smoother
+from bayes_methcomp.intervals.wald import matrix_root
 from bayes_methcomp.model.model import SD_LINKS, Model, Values
-from bayes_methcomp.model.sampling_distribution import matrix_root
 from bayes_methcomp.model.shapes import FIRST_DEGREE, SECOND_DEGREE
-from bayes_methcomp.study.contrasts import Matched, matched, own_line
+from bayes_methcomp.study.readings import Matched
 from bayes_methcomp.study.study import Study
 
 ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
@@ -26,7 +26,7 @@ class SdCurves:
 
     def __init__(self, model: Model, study: Study, mean: Values) -> None:
         self.study, self.mean, self.line = study, mean, mean
-        lines = {role: own_line(study, method) for role, method in study.methods.items()}
+        lines = study.lines
         self.scatters = {"reference": Scatter.of(lines["reference"].squares, lines["reference"].df)}
         if model.subject_effect != "none":
             self.scatters["new_replicate"] = Scatter.of(lines["new"].squares, lines["new"].df)
@@ -34,10 +34,10 @@ class SdCurves:
             # Two readings and a trend leave no replicate, so only the earlier shows the total error.
             order = np.lexsort((study.elapsed(study.new), study.new.subject))
             earliest = order[np.unique(study.new.subject[order], return_index=True)[1]]
-            study = replace(study, new=study.new.select(earliest))
+            study = study.select(new=np.isin(np.arange(order.size), earliest))
         self.gap_name = "new" if model.subject_effect == "none" else "subject_effect"
-        self.matched = matched(study)
-        self.drift = model.typical_trend * study.new.average(study.elapsed(study.new))
+        self.matched = study.matched
+        self.drift = model.typical_trend * study.lines["new"].time_mean
         self.model = replace(model, sd="linear") if model.sd == "fractional" else model
         self.levels = self._rough_levels()
         self.weights = np.median(self.matched.reference_weight), np.median(self.matched.new_weight)

@@ -7,8 +7,8 @@ import numpy as np
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.eb.first_stage import FirstStage
+from bayes_methcomp.intervals.wald import Wald, from_influence, least_squares, solve_scaled
 from bayes_methcomp.model.model import Model
-from bayes_methcomp.model.sampling_distribution import Wald, from_influence, least_squares, solve_scaled
 from bayes_methcomp.model.shapes import FRACTIONAL_POWERS, SECOND_DEGREE
 from bayes_methcomp.study.study import Study
 

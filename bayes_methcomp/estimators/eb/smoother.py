@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from bayes_methcomp.arrays import Floats
+from bayes_methcomp.intervals.wald import matrix_root, solve_scaled
 from bayes_methcomp.model.model import SD_LINKS, Model
-from bayes_methcomp.model.sampling_distribution import matrix_root, solve_scaled
 
 MIN_SUBJECTS_FOR_SHAPE = 6
 N_BINS = 30

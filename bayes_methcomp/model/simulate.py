@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, checked
 from bayes_methcomp.arrays import Floats, as_numbers
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.study.study import MAX_READINGS, Readings, Study
+from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.study.study import MAX_READINGS, ROLES, Study
 
 type Curve = Callable[[Floats], Floats]
 type SdSetting = float | tuple[float, float] | Curve
@@ -150,63 +151,50 @@ def simulate(
         if not np.all(getattr(truth, name)(truth.true_values) >= 0):
             raise DataError(f"{name} is negative or undefined for some true values. Change it or the trait.")
 
-    def blank(name: str, replicates: Count, period: tuple[float, float]) -> Readings:
+    def blank_rows(method: int, replicates: Count, period: tuple[float, float]) -> pd.DataFrame:
         count = rng.integers(np.min(replicates), np.max(replicates), n_subjects, endpoint=True)
         subject = np.repeat(np.arange(n_subjects), count)
         replicate = np.arange(subject.size) - (np.cumsum(count) - count)[subject]
-        time = None
+        rows = {"method": method, "subject": subject, "value": 0.0, "replicate": replicate}
         if trend is not None:
-            time = (
-                period[0] + (period[1] - period[0]) * (replicate + rng.random(subject.size)) / count[subject]
-            )
-        return Readings(name, units, n_subjects, subject, np.zeros(subject.size), replicate, time)
+            share = (replicate + rng.random(subject.size)) / count[subject]
+            rows["time"] = period[0] + (period[1] - period[0]) * share
+        return pd.DataFrame(rows)
 
-    design = Study(
-        blank("reference", reference_replicates, reference_times),
-        blank("new", new_replicates, new_times),
-        np.arange(1, n_subjects + 1).astype(str),
+    rows = [blank_rows(0, reference_replicates, reference_times), blank_rows(1, new_replicates, new_times)]
+    blank = Study(
+        pd.concat(rows),
+        names={role: role for role in ROLES},
+        units=dict.fromkeys(ROLES, units),
+        subjects=np.arange(1, n_subjects + 1).astype(str),
         linked=occasion_sd is not None,
     )
-    return draw_readings(design, truth, rng, resolution)
+    return draw_readings(blank, truth, rng, resolution)
 
 
 def draw_readings(
-    design: Study, truth: Truth, rng: np.random.Generator, resolution: tuple[float, float] = (0, 0)
+    study: Study, truth: Truth, rng: np.random.Generator, resolution: tuple[float, float] = (0, 0)
 ) -> Study:
     """Replace every reading of a study with one drawn from the truth."""
-    n_subjects, level = design.n_subjects, truth.true_values
+    n_subjects, level, table = study.n_subjects, truth.true_values, study.table
     df = truth.degrees_of_freedom
     spread = np.ones(n_subjects) if df is None else np.sqrt(df / rng.chisquare(df, n_subjects))
-    keys = [method.replicate * n_subjects + method.subject for method in design.methods.values()]
-    occasions, occasion = np.unique(np.concatenate(keys), return_inverse=True)
-    swings = np.split(rng.standard_normal(occasions.size)[occasion], [keys[0].size])
-
-    def drawn(
-        method: Readings, swing: Floats, mean: Curve, sd: Curve, effect_sd: Curve, step: float
-    ) -> Readings:
-        subject = method.subject
-        on_line = level[subject] + truth.trends[subject] * design.elapsed(method)
+    occasions, occasion = np.unique(table["replicate"] * n_subjects + table["subject"], return_inverse=True)
+    swings = np.split(rng.standard_normal(occasions.size)[occasion], [study.reference.value.size])
+    curves: dict[str, tuple[Curve, Curve, Curve]] = {
+        "reference": (_Line(0, 1), truth.reference_sd, truth.reference_effect_sd),
+        "new": (truth.new_mean, truth.new_sd, truth.subject_effect_sd),
+    }
+    values = {}
+    for (role, method), swing, step in zip(study.methods.items(), swings, resolution, strict=True):
+        subject, (mean, replicate_sd, effect_sd) = method.subject, curves[role]
+        on_line = level[subject] + truth.trends[subject] * study.elapsed(method)
         current = on_line + truth.occasion_sd(level)[subject] * swing
         effect = effect_sd(level) * rng.standard_normal(n_subjects)
-        error = effect[subject] + sd(current) * rng.standard_normal(subject.size)
+        error = effect[subject] + replicate_sd(current) * rng.standard_normal(subject.size)
         value = mean(current) + spread[subject] * error
-        return replace(method, value=np.round(value / step) * step if step else value)
-
-    return replace(
-        design,
-        reference=drawn(
-            design.reference,
-            swings[0],
-            _Line(0, 1),
-            truth.reference_sd,
-            truth.reference_effect_sd,
-            resolution[0],
-        ),
-        new=drawn(
-            design.new, swings[1], truth.new_mean, truth.new_sd, truth.subject_effect_sd, resolution[1]
-        ),
-        truth=truth,
-    )
+        values[role] = np.round(value / step) * step if step else value
+    return replace(study.with_values(**values), truth=truth)
 
 
 @dataclass(frozen=True)

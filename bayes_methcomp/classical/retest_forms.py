@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.model.shapes import fractional_terms
 
 FORMS = ("sqrt", "proportional", "constant", "linear", "fractional")

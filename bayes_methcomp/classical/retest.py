@@ -8,10 +8,10 @@ from scipy.special import ndtri, stdtrit
 
 from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.arrays import Floats, as_numbers, divide
-from bayes_methcomp.decisions.repeatability import Repeatability, require_equal_lengths, threshold_table
-from bayes_methcomp.decisions.retest_forms import FORMS, Form
-from bayes_methcomp.errors import DataError, listing, warn
-from bayes_methcomp.model.sampling_distribution import (
+from bayes_methcomp.classical.repeatability import Repeatability, require_equal_lengths, threshold_table
+from bayes_methcomp.classical.retest_forms import FORMS, Form
+from bayes_methcomp.exceptions import DataError, listing, warn
+from bayes_methcomp.intervals.wald import (
     HALF_NORMAL,
     Wald,
     least_squares,

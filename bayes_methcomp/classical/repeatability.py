@@ -12,11 +12,11 @@ from scipy.special import fdtrc, ndtri
 
 from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats, as_numbers, divide
-from bayes_methcomp.decisions.retest_forms import Form
+from bayes_methcomp.classical.retest_forms import Form
 from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.fit.bands import interval_table
-from bayes_methcomp.model.sampling_distribution import (
+from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.intervals.bands import interval_table
+from bayes_methcomp.intervals.wald import (
     HALF_NORMAL,
     least_squares,
     robust_least_squares,

@@ -8,10 +8,11 @@ import pandas as pd
 
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.decisions.differences import BlandAltman, Components
-from bayes_methcomp.errors import DataError
+from bayes_methcomp.classical.differences import BlandAltman, Components
+from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.study.readings import Readings
 from bayes_methcomp.study.requirements import require_varying
-from bayes_methcomp.study.study import Readings, Study
+from bayes_methcomp.study.study import Study
 
 MIN_SUBJECTS = 3
 
@@ -55,8 +56,10 @@ def bland_altman(
     """
     if scale in ("difference", "percent"):
         study.require_same_units("Use scale='ratio'.")
-    design: str = true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
-    if design == "constant":
+    pairing: str = (
+        true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
+    )
+    if pairing == "constant":
         raw = [method.select(study.seen_by_both[method.subject]) for method in study.methods.values()]
     else:
         raw = list(_simultaneous(study))
@@ -68,20 +71,20 @@ def bland_altman(
     for method in raw:
         require_varying(method.name, method.value)
     if max(method.count.max() for method in raw) == 1:
-        design = "single"
+        pairing = "single"
         raw = [method.select(np.argsort(method.subject)) for method in raw]
     if interval == "auto":
-        interval = "exact" if design == "single" else "mover"
-    if interval == "exact" and design != "single":
+        interval = "exact" if pairing == "single" else "mover"
+    if interval == "exact" and pairing != "single":
         raise DataError("Exact intervals exist only for single pairs. With replicates use interval='mover'.")
 
     seen = raw[0].count > 0
-    subject = np.flatnonzero(seen) if design == "constant" else raw[0].subject
+    subject = np.flatnonzero(seen) if pairing == "constant" else raw[0].subject
     average = (
-        (raw[0].mean + raw[1].mean)[seen] / 2 if design == "constant" else (raw[0].value + raw[1].value) / 2
+        (raw[0].mean + raw[1].mean)[seen] / 2 if pairing == "constant" else (raw[0].value + raw[1].value) / 2
     )
-    reference, new = (_rescaled(study, method, scale, subject, average, design) for method in raw)
-    if design == "constant":
+    reference, new = (_rescaled(study, method, scale, subject, average, pairing) for method in raw)
+    if pairing == "constant":
         difference = (new.mean - reference.mean)[seen]
         components = _of_means(difference, reference, new)
     else:
@@ -94,16 +97,14 @@ def bland_altman(
             "difference": np.exp(difference) if scale == "ratio" else difference,
         }
     )
-    left_out = study.reference.value.size + study.new.value.size - reference.value.size - new.value.size
-    return BlandAltman(study, points, design, scale, interval, coverage, left_out, components)
+    left_out = len(study.table) - reference.value.size - new.value.size
+    return BlandAltman(study, points, pairing, scale, interval, coverage, left_out, components)
 
 
 def _simultaneous(study: Study) -> tuple[Readings, Readings]:
-    if study.reference.time is not None and study.new.time is not None:
-        codes = np.unique(np.r_[study.reference.time, study.new.time], return_inverse=True)[1]
-        parts = zip(study.methods.values(), np.split(codes, [study.reference.value.size]), strict=True)
-        reference, new = (replace(method, replicate=code) for method, code in parts)
-        return replace(study, reference=reference, new=new).pairs
+    if study.design == "time":
+        moments = np.unique(study.table["time"], return_inverse=True)[1]
+        return replace(study, table=study.table.assign(replicate=moments)).pairs
     if not study.paired:
         raise DataError(
             "A varying true value needs to know which readings are pairs. Read the study with occasion=."
@@ -112,13 +113,13 @@ def _simultaneous(study: Study) -> tuple[Readings, Readings]:
 
 
 def _rescaled(
-    study: Study, method: Readings, scale: str, subject: np.ndarray, average: Floats, design: str
+    study: Study, method: Readings, scale: str, subject: np.ndarray, average: Floats, pairing: str
 ) -> Readings:
     if scale == "difference":
         return method
     basis = method.value
     if scale == "percent":
-        basis = average[np.searchsorted(subject, method.subject)] if design == "constant" else average
+        basis = average[np.searchsorted(subject, method.subject)] if pairing == "constant" else average
     if (bad := np.flatnonzero(basis <= 0)).size:
         raise DataError(
             f"scale={scale!r} needs positive "

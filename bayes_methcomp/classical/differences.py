@@ -8,14 +8,14 @@ from scipy.special import chdtri, nctdtrit, ndtri, stdtrit
 
 from bayes_methcomp.arguments import Numbers, Probability, checked
 from bayes_methcomp.arrays import Floats, as_numbers
-from bayes_methcomp.display import Displayed, number, percent
-from bayes_methcomp.errors import DataError
-from bayes_methcomp.fit.bands import interval_table
-from bayes_methcomp.model.sampling_distribution import HALF_NORMAL, Wald, robust_least_squares
+from bayes_methcomp.display import Displayed, left_out_notes, number, percent
+from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.intervals.bands import interval_table
+from bayes_methcomp.intervals.wald import HALF_NORMAL, Wald, robust_least_squares
 from bayes_methcomp.study.study import Study
 
 MIN_FOR_REGRESSION = 8
-DESIGNS = {
+PAIRINGS = {
     "single": "single pairs",
     "constant": "replicates of a constant true value",
     "varying": "replicate pairs with a varying true value",
@@ -42,7 +42,7 @@ class BlandAltman(Displayed):
         The data.
     points : pandas.DataFrame
         ``subject``, ``average`` and ``difference`` of each plotted point, on the chosen scale.
-    design : str
+    pairing : str
         ``"single"``, ``"constant"`` or ``"varying"``.
     scale, interval, coverage
         As they were used.
@@ -52,12 +52,17 @@ class BlandAltman(Displayed):
 
     study: Study
     points: pd.DataFrame
-    design: str
+    pairing: str
     scale: str
     interval: str
     coverage: float
     left_out: int
     components: Components
+
+    @property
+    def design(self) -> str:
+        """The same as `pairing`."""
+        return self.pairing
 
     def _shown(self, values: Floats) -> Floats:
         return np.exp(values) if self.scale == "ratio" else values
@@ -87,7 +92,7 @@ class BlandAltman(Displayed):
         ]
         sd_limits = np.sqrt(variance + sides * reach)
         multiplier = (
-            ndtri(tail) if self.interval == "approximate" and self.design != "single" else stdtrit(df, tail)
+            ndtri(tail) if self.interval == "approximate" and self.pairing != "single" else stdtrit(df, tail)
         )
         if self.interval == "exact":
             outward = mean_error * nctdtrit(df, z * np.sqrt(df + 1), np.array([1 - tail, tail]))
@@ -126,7 +131,7 @@ class BlandAltman(Displayed):
         # Points that are means scatter less than single readings do.
         single = (
             np.sqrt(self.components.variances.sum() / self.components.variances[0])
-            if self.design == "constant"
+            if self.pairing == "constant"
             else 1.0
         )
         spread = robust_least_squares(terms, single * HALF_NORMAL * np.abs(residual), cluster)
@@ -164,7 +169,7 @@ class BlandAltman(Displayed):
         """Taffé's equation 11 without proportional bias, from the replicates; NaN without them."""
         if self.scale != "difference" or np.ptp(self.points["average"]) == 0:
             return np.nan
-        if self.design == "constant":
+        if self.pairing == "constant":
             reference, new = (
                 m.within_variance * np.mean(1 / m.count[self.study.seen_by_both])
                 for m in self.study.methods.values()
@@ -204,7 +209,7 @@ class BlandAltman(Displayed):
         terms, rng = np.array([np.ones(levels.size), levels]), np.random.default_rng(0)
         mean, sd = (np.vstack([wald.estimate, wald.draw(4000, rng)]) @ terms for wald in (line, spread))
         if uniform_sd:
-            within = self.components.variances[1:].sum() if self.design == "constant" else 0
+            within = self.components.variances[1:].sum() if self.pairing == "constant" else 0
             df = self.components.dfs[0] - 1
             sd = np.sqrt(within + residual_sd**2 * np.r_[1, df / rng.chisquare(df, 4000)])[:, None]
         reach, index = ndtri((1 + self.coverage) / 2) * np.maximum(sd, 0), pd.Index(levels, name="average")
@@ -231,7 +236,7 @@ class BlandAltman(Displayed):
 
     def notes(self) -> list[str]:
         """Return what was left out, and whether the plot's trend may mislead."""
-        notes = [f"Left out, readings without a partner: {self.left_out:,}."] if self.left_out else []
+        notes = left_out_notes({"readings without a partner": self.left_out})
         if (
             np.isfinite(expected := self.slope_from_precision)
             and self.components.dfs[0] + 1 >= MIN_FOR_REGRESSION
@@ -246,6 +251,6 @@ class BlandAltman(Displayed):
 
     def _parts(self) -> list[str | pd.DataFrame]:
         title = (
-            f"{percent(self.coverage)} limits of agreement for {self.quantity}, from {DESIGNS[self.design]}"
+            f"{percent(self.coverage)} limits of agreement for {self.quantity}, from {PAIRINGS[self.pairing]}"
         )
         return [title, self.summary(), f"95% confidence intervals ({self.interval}).", *self.notes()]

@@ -1,0 +1,1 @@
+"""Analyses that need no fit: Bland-Altman and repeatability."""

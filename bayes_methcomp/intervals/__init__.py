@@ -1,0 +1,1 @@
+"""From estimates and draws to intervals."""

@@ -1,0 +1,118 @@
+"""One method's readings, and the statistics that every analysis takes from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_methcomp.arrays import Floats, Ints, divide
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """One method's rows of a study's table, and their statistics by subject.
+
+    `replicate` is a reading's place in its subject's series, or its occasion in a linked study.
+    """
+
+    name: str
+    units: str
+    n_subjects: int
+    subject: Ints
+    value: Floats
+    replicate: Ints
+    time: Floats | None = None
+
+    def labelled(self, quantity: str) -> str:
+        """Name a quantity with this method's units."""
+        return f"{quantity} ({self.units})" if self.units else quantity
+
+    def total(self, values: Floats) -> Floats:
+        """Sum a quantity over each subject's readings."""
+        return np.bincount(self.subject, values, self.n_subjects).astype(float)
+
+    def average(self, values: Floats) -> Floats:
+        """Average a quantity over each subject's readings; zero for a subject without any."""
+        return divide(self.total(values), self.count)
+
+    def centred(self, values: Floats) -> Floats:
+        """Subtract each subject's own average from a quantity."""
+        return values - self.average(values)[self.subject]
+
+    @cached_property
+    def count(self) -> Ints:
+        """Number of readings of each subject."""
+        return np.bincount(self.subject, minlength=self.n_subjects)
+
+    @cached_property
+    def mean(self) -> Floats:
+        """Mean reading of each subject."""
+        return self.average(self.value)
+
+    @cached_property
+    def sum_of_squares(self) -> Floats:
+        """Sum of squares about each subject's mean."""
+        return self.total(self.centred(self.value) ** 2)
+
+    @property
+    def within_variance(self) -> float:
+        """Pooled variance of replicates; NaN without any."""
+        return float(divide(self.sum_of_squares.sum(), np.maximum(self.count - 1, 0).sum(), np.nan))
+
+    @cached_property
+    def resolution(self) -> float:
+        """The smallest step between distinct readings, which is the unit they were rounded to."""
+        steps = np.diff(np.unique(self.value))
+        steps = steps[steps > 1e-12 * np.abs(self.value).max(initial=0)]
+        return float(steps.min()) if steps.size else 0.0
+
+    def select(self, rows: Any) -> Readings:
+        """Keep the given readings, in the given order."""
+        return replace(
+            self,
+            subject=self.subject[rows],
+            value=self.value[rows],
+            replicate=self.replicate[rows],
+            time=None if self.time is None else self.time[rows],
+        )
+
+
+@dataclass(frozen=True)
+class OwnLine:
+    """Each subject's least-squares line in time through one method's readings; flat without times."""
+
+    slope: Floats
+    time_mean: Floats
+    time_squares: Floats
+    residual: Floats
+    squares: Floats
+    df: Floats
+
+    @classmethod
+    def through(cls, method: Readings, elapsed: Floats) -> OwnLine:
+        """Fit the lines, given the time of each reading."""
+        time, value = method.centred(elapsed), method.centred(method.value)
+        time_squares = method.total(time**2)
+        # Equal times leave rounding noise, which must not pass for spread.
+        time_squares[time_squares < 1e-18 * np.max(elapsed**2, initial=0)] = 0
+        slope = divide(method.total(time * value), time_squares)
+        residual = value - slope[method.subject] * time
+        df = np.maximum(method.count - 1.0 - (time_squares > 0), 0)
+        return cls(slope, method.average(elapsed), time_squares, residual, method.total(residual**2), df)
+
+
+@dataclass(frozen=True)
+class Matched:
+    """Each method's estimate of the same true value, for the subjects that have both.
+
+    A weight is the estimate's error variance as a share of one reading's.
+    """
+
+    subject: Ints
+    reference: Floats
+    new: Floats
+    reference_weight: Floats
+    new_weight: Floats
