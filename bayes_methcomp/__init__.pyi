@@ -6,13 +6,13 @@ from .classical.retest import fit_repeatability as fit_repeatability
 from .decisions.comparison import Comparison as Comparison, compare as compare
 from .decisions.planning import Plan as Plan, plan as plan
 from .estimators.bayes.estimate import fit_bayes as fit_bayes, pymc_model as pymc_model
+from .estimators.bayes.traces import from_posterior as from_posterior
 from .estimators.eb.estimate import fit_eb as fit_eb
 from .exceptions import DataError as DataError, FitWarning as FitWarning
-from .fit.agreement import Verdict as Verdict
 from .fit.checks import Checks as Checks
 from .fit.fit import Fit as Fit
-from .fit.storage import load as load
 from .fit.tolerance import Tolerance as Tolerance
+from .fit.verdict import Verdict as Verdict
 from .model.priors import Gamma as Gamma, LogNormal as LogNormal, Normal as Normal, Priors as Priors
 from .model.simulate import Truth as Truth, simulate as simulate
 from .plots.agreement import (
@@ -38,6 +38,7 @@ from .plots.fits import (
 )
 from .reading.read import read_study as read_study
 from .reporting.build import Report as Report, report as report
+from .storage.files import load as load
 from .study.study import Study as Study
 
 __version__: str

@@ -1,5 +1,6 @@
 """Array types, and the conversion of users' numbers to them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 # A number, a NumPy array or a PyTensor variable: the model's formulas take all three.
 type Tensor = Any
+
+N_LEVELS = 51
+MAX_LEVELS = 2_000
 
 
 def as_numbers(values: ArrayLike, name: str, *, allow_missing: bool = False) -> Floats:
@@ -25,6 +29,21 @@ def as_numbers(values: ArrayLike, name: str, *, allow_missing: bool = False) -> 
     if bad.size:
         raise DataError(f"{name} holds {numbers[bad[0]]} at position {bad[0]}. Give finite numbers.")
     return numbers
+
+
+def as_levels(at: ArrayLike | None, low: float, high: float) -> Floats:
+    """The levels of a curve: those asked for, or else some evenly across a range."""
+    levels = np.linspace(low, high, N_LEVELS) if at is None else as_numbers(at, "at")
+    if levels.size > MAX_LEVELS:
+        raise DataError(
+            f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use fewer, and interpolate."
+        )
+    return levels
+
+
+def as_columns(draws: Mapping[str, Tensor]) -> dict[str, Floats]:
+    """Give each draw a row, so that a formula at a row of levels gives draws by levels."""
+    return {name: np.reshape(values, (-1, 1)) for name, values in draws.items()}
 
 
 def divide(numerator: Tensor, denominator: Tensor, otherwise: float = 0.0) -> Floats:

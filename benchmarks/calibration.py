@@ -5,16 +5,15 @@ import pandas as pd
 from scipy.stats import chisquare
 
 import bayes_methcomp as bmc
-from bayes_methcomp.estimators.bayes.defaults import default_start
-from bayes_methcomp.estimators.bayes.posterior import Posterior
-from bayes_methcomp.fit.predictive import replicate_study
-from bayes_methcomp.model.model import Model
+from bayes_methcomp.estimators.bayes.collapsed.posterior import Posterior
+from bayes_methcomp.estimators.bayes.problem import Problem
+from bayes_methcomp.model.options import Options
+from bayes_methcomp.model.simulate import replicate_study
 from benchmarks.common import executor, parser, publish
 
 # Calibration needs one fixed model and prior, so nothing here is scaled to the data.
-MODEL = Model(
-    low=20, centre=50, high=80, trait="flexible", subject_effect="new", trait_knots=(35.0, 50.0, 65.0)
-)
+BLANK = bmc.simulate(40, reference_replicates=3, new_replicates=2, trait=(20, 80), reference_sd=1, seed=0)
+MODEL = Options().model(BLANK, can_split=True)
 PRIORS = {
     "differential_bias": bmc.Normal(0, 5),
     "proportional_bias": bmc.Normal(1, 0.15),
@@ -31,14 +30,11 @@ PRIORS = {
 def ranks(seed: int) -> dict[str, int]:
     rng = np.random.default_rng(seed)
     free = {name: float(values[0]) for name, values in bmc.Priors(PRIORS).sample(1, rng).items()}
-    design = bmc.simulate(40, reference_replicates=3, new_replicates=2, seed=0)
-    study = replicate_study(MODEL, design, free | MODEL.derived(free, MODEL.basis(np.array([50.0]))), rng)
-    posterior = Posterior(MODEL, study, default_start(MODEL, study, PRIORS))
-    positions = posterior.sample(
-        seed=seed, progress=False, draws=250, tune=150, chains=2, target_accept=0.85
-    )[0]
-    draws = posterior.parameters(positions[::5][:99])
-    return {name: int(np.sum(draws[name] < value)) for name, value in free.items()}
+    study = replicate_study(MODEL, BLANK, MODEL.with_derived(free), rng)
+    run = Posterior(Problem.placed(study, MODEL, PRIORS)).run(
+        seed=seed, progress_bar=False, draws=250, tune=150, chains=2, target_accept=0.85
+    )
+    return {name: int(np.sum(run.draws[name][::5][:99] < value)) for name, value in free.items()}
 
 
 def main() -> None:

@@ -67,7 +67,7 @@ def one_study(name: str, estimator: str, seed: int) -> list[dict]:
             lambda **kw: result.precision("recalibrated", **kw),
             lambda x: truth.total_sd(x) / slope(x),
         )
-    if result.model.subject_effect != "none":
+    if result.model.has_effect:
         curves["replicate SD"] = (
             lambda **kw: result.precision("new", component="replicate", **kw),
             truth.new_sd,

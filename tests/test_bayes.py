@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import bayes_methcomp as bmc
-from bayes_methcomp.estimators.bayes import estimate, posterior
+from bayes_methcomp.estimators.bayes import problem
+from bayes_methcomp.estimators.bayes.collapsed import posterior
+from bayes_methcomp.fit.curves import Curves
 from benchmarks.designs import DESIGNS, plain
 from tests.helpers import covers, rescaled, shuffled_and_relabelled
 
@@ -32,7 +34,7 @@ def test_real_studies_converge_and_follow_their_replicates(real, name):
     fit = bmc.fit_bayes(study, seed=1, progress=False)
     assert not fit.sampling.problems()
     group = pd.qcut(fit.levels, 3 if study.n_subjects > 50 else 2, labels=False)
-    curves = fit._curves(fit.levels, fit.typical)
+    curves = Curves.of(fit, fit.levels, fit.typical)
     for role, method in study.methods.items():
         expected = np.maximum(method.count - 1, 0) * curves.sd(role, "replicate")[0] ** 2
         ratios = pd.Series(method.sum_of_squares)[expected > 0] / expected[expected > 0]
@@ -106,7 +108,7 @@ def test_a_doubtful_run_warns(study):
 
 
 def test_thinned_draws_suit_arviz_and_are_saved_whole(study, bayes, monkeypatch, capfd, tmp_path):
-    monkeypatch.setattr(estimate, "MAX_STORED", 1000)
+    monkeypatch.setattr(problem, "MAX_STORED", 1000)
     fit = bmc.fit_bayes(study, seed=1, progress=True)
     assert "Sampling 4 chains" in capfd.readouterr().err
     assert 400 <= len(fit.sampling.true_values) < 450
@@ -187,8 +189,6 @@ def test_real_extensions(real):
     ("settings", "options", "message"),
     [
         ({}, {"subject_effect": "new"}, "needs replicates of new"),
-        ({"trend": (1, 1)}, {"errors": "student"}, "cannot be combined"),
-        ({"trend": (1, 1)}, {"bias": "monotone"}, "cannot be combined"),
         ({"trait": (-9, 30), "reference_sd": 1, "new_sd": 1}, {"trait": "lognormal"}, "needs positive"),
         ({}, {"priors": {"slope": bmc.Normal(1, 1)}}, "no parameter 'slope'.*'proportional_bias'"),
         ({}, {"priors": {"new_sd": bmc.Normal(1, 1)}}, "LogNormal or Gamma"),

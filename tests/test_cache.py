@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import bayes_methcomp as bmc
-from bayes_methcomp.estimators.bayes import compiled
+from bayes_methcomp.estimators.bayes.collapsed import compiled
 
 PACKAGE = Path(bmc.__file__).parent
 # One kernel stands for all compiled code, since each goes through the same cache.
@@ -17,7 +17,7 @@ KERNEL = """
 import numpy as np
 from bayes_methcomp.model.kernels import extents
 {meanwhile}
-arguments = np.zeros((1, 3, 2)), np.ones((1, 2)), np.array([[0, 3]]), np.zeros(1), 8.0
+arguments = np.zeros((1, 3, 2)), np.ones((1, 2)), np.array([[0, 3]]), np.zeros(1), None, 8.0
 print(extents(*arguments)[1, 0], len(extents.stats.cache_hits))
 """
 

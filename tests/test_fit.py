@@ -205,8 +205,8 @@ def test_compare_scores_only_unseen_subjects(eb, monkeypatch):
 def test_predictive_density_is_the_multivariate_normal_one():
     study = bmc.simulate(40, reference_replicates=2, new_replicates=1, reference_sd=3, new_sd=2, seed=1)
     fit = bmc.fit_eb(study, sd="constant", as_published=True)
-    fit = replace(fit, draws={name: np.array([value]) for name, value in fit.point.items()})
-    p = fit.point
+    fit = replace(fit, draws={name: np.array([value]) for name, value in fit.record.point.items()})
+    p = fit.record.point
     loading = np.array([1, 1, p["proportional_bias"]])
     covariance = (
         p["trait_scale"] ** 2 * np.outer(loading, loading)

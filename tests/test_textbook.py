@@ -11,8 +11,8 @@ import pytest
 from scipy.special import logsumexp
 
 import bayes_methcomp as bmc
+from bayes_methcomp.model.options import Options
 from bayes_methcomp.model.quadrature import first_grid
-from bayes_methcomp.model.setup import place_model
 from benchmarks.designs import log_normal
 
 PARAMETERS = {
@@ -156,10 +156,10 @@ def test_likelihood_matches_exact_integration_of_the_script(case):
     # Subject 1 loses its new readings.
     study = study.select(new=study.new.subject != 0)
     parts = {"trait": "normal", "sd": "linear", "bias": "linear", "subject_effect": "none"} | options
-    model = place_model(study, **parts, shaped=True)
+    model = Options(**parts).model(study, can_split=True)
     if script == "flexible_trait":
-        assert np.isfinite(model.trait_warp.width)
-        arguments = vars(model.trait_warp)
+        assert np.isfinite(model.trait.warp.width)
+        arguments = vars(model.trait.warp)
     params = PARAMETERS | changed
     density, shapes = subject_density(
         importlib.import_module(f"models.{script}").build(study, **arguments), study, params
@@ -180,12 +180,9 @@ def test_likelihood_matches_exact_integration_of_the_script(case):
             )
         exact.append(integrate_normal_effects(density, shapes, fixed) + log_step)
 
-    point = params | model.derived(params, model.basis(mean))
-    point = {
-        name: value
-        for name, value in point.items()
-        if model.subject_effect == "none" or not name.startswith("new_sd")
-    }
+    point = model.with_derived(params)
+    if model.has_effect:
+        del point["new_sd"]
     draws = {name: np.array([value], dtype=float) for name, value in point.items()}
     fast = first_grid(model, study, point).adapted(draws).integrate(draws)[0][0]
     errors = fast - logsumexp(exact, axis=0)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import chdtri, nctdtrit, ndtri, stdtrit
 
 from bayes_methcomp.arguments import Numbers, Probability, checked
-from bayes_methcomp.arrays import Floats, as_numbers
+from bayes_methcomp.arrays import Floats, as_levels
 from bayes_methcomp.display import Displayed, left_out_notes, number, percent
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.intervals.bands import interval_table
@@ -205,9 +205,9 @@ class BlandAltman(Displayed):
         """
         line, spread, residual_sd = self._lines()
         average = self.points["average"]
-        levels = np.linspace(average.min(), average.max(), 51) if at is None else as_numbers(at, "at")
+        levels = as_levels(at, average.min(), average.max())
         terms, rng = np.array([np.ones(levels.size), levels]), np.random.default_rng(0)
-        mean, sd = (np.vstack([wald.estimate, wald.draw(4000, rng)]) @ terms for wald in (line, spread))
+        mean, sd = (wald.with_draws(4000, rng) @ terms for wald in (line, spread))
         if uniform_sd:
             within = self.components.variances[1:].sum() if self.pairing == "constant" else 0
             df = self.components.dfs[0] - 1

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import fdtrc, ndtri
 
 from bayes_methcomp.arguments import Numbers, Probability, checked
-from bayes_methcomp.arrays import Floats, as_numbers, divide
-from bayes_methcomp.classical.retest_forms import Form
-from bayes_methcomp.display import Displayed, number, percent
+from bayes_methcomp.arrays import Floats, as_levels, as_numbers, divide
+from bayes_methcomp.display import Displayed, left_out_notes, number, percent
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.intervals.bands import interval_table
 from bayes_methcomp.intervals.wald import (
@@ -22,8 +21,11 @@ from bayes_methcomp.intervals.wald import (
     robust_least_squares,
     solve_scaled,
 )
+from bayes_methcomp.model.parts.base import UNPLACED
+from bayes_methcomp.model.parts.sd import FractionalSd, SdForm
 
-MAX_LEVELS = 2_000
+# The forms that need no root, logarithm or ratio of the level.
+ANY_SIGN = ("constant", "linear")
 # Coefficient, its interval, and the zero-baseline threshold with its interval.
 SEVRUKOV = {
     "agatston": ((4.930, 4.77, 5.08), (11.6, 9.1, 14.7)),
@@ -37,7 +39,7 @@ class Repeatability(Displayed):
 
     Attributes
     ----------
-    form : Form
+    form : SdForm
         ``form.name`` says how the error grows with the level.
     pairs : pandas.DataFrame or None
         ``first``, ``second``, ``average`` and ``difference`` of each pair.
@@ -55,7 +57,7 @@ class Repeatability(Displayed):
         Counts of what was left out, by reason.
     """
 
-    form: Form
+    form: SdForm
     estimate: Floats
     draws: Floats
     coverage: float = 0.95
@@ -115,7 +117,7 @@ class Repeatability(Displayed):
                 *np.r_[as_numbers(zero_threshold, "zero_threshold"), np.nan, np.nan][:3]
             )
         return cls(
-            Form(form),
+            SdForm.kinds[form](UNPLACED),
             np.array([coefficient / factor]),
             draws[:, None] / factor,
             0.95,
@@ -164,20 +166,14 @@ class Repeatability(Displayed):
         return float(ndtri((1 + self.coverage) / 2) * HALF_NORMAL)
 
     def _allowed(self, level: Floats) -> Floats:
-        return self.allowance * self._factor * np.maximum(self.form.terms(level) @ self.estimate, 0)
+        return self.allowance * self._factor * np.maximum(self.form.regressors(level) @ self.estimate, 0)
 
     def _levels(self, at: ArrayLike | None) -> Floats:
-        if at is None:
-            if self.pairs is None:
-                raise DataError("Limits built from a coefficient have no observed range. Give at=.")
-            return np.linspace(self.pairs["average"].min(), self.pairs["average"].max(), 51)
-        levels = as_numbers(at, "at")
-        if levels.size > MAX_LEVELS:
-            raise DataError(
-                f"at= has {levels.size:,} levels and the limit is {MAX_LEVELS:,}. Use "
-                "assess for many subjects."
-            )
-        self.form.require_domain(levels, "at")
+        if at is None and self.pairs is None:
+            raise DataError("Limits built from a coefficient have no observed range. Give at=.")
+        observed = [np.nan] if self.pairs is None else self.pairs["average"]
+        levels = as_levels(at, np.min(observed), np.max(observed))
+        require_domain(self.form.name, levels, "at")
         return levels
 
     @checked
@@ -194,7 +190,7 @@ class Repeatability(Displayed):
         pandas.DataFrame
             A row per term of the regression, then that term in the repeatability coefficient.
         """
-        labels = self.form.labels
+        labels = _labels(self.form)
         scaled = ["coefficient"] if len(labels) == 1 else [f"coefficient {label}" for label in labels]
         draws, estimate = (
             np.hstack([values, self._factor * values]) for values in (self.draws, self.estimate)
@@ -220,7 +216,7 @@ class Repeatability(Displayed):
         """
         levels = self._levels(at)
         draws, estimate = (
-            self._factor * np.maximum(values @ self.form.terms(levels).T, 0)
+            self._factor * np.maximum(values @ self.form.regressors(levels).T, 0)
             for values in (self.draws, self.estimate)
         )
         return interval_table(
@@ -228,26 +224,22 @@ class Repeatability(Displayed):
         )
 
     def _limits(self, baseline: Floats) -> tuple[Floats, Floats]:
+        from scipy.optimize.elementwise import bracket_root, find_root
+
         def limit(side: int) -> Floats:
-            """Solve ``change = coefficient(mean of the pair)`` by bisection."""
+            """Solve ``change = coefficient(mean of the pair)``; infinite if no change is ever too large."""
             if self.as_published:
                 return baseline + side * self._allowed(baseline)
 
-            def inside(change: Floats) -> np.ndarray:
-                return change <= self._allowed(baseline + side * change / 2)
+            def excess(change: Floats, start: Floats) -> Floats:
+                return change - self._allowed((start + side * change / 2).ravel()).reshape(change.shape)
 
-            low, high = (
-                np.zeros(baseline.size),
-                np.maximum(self._allowed(baseline), 1e-9 * np.abs(self.estimate).max()),
-            )
-            for _ in range(60):
-                if not (short := inside(high)).any():
-                    break
-                low, high = np.where(short, high, low), np.where(short, 2 * high, high)
-            for _ in range(45):
-                middle = (low + high) / 2
-                low, high = np.where(within := inside(middle), middle, low), np.where(within, high, middle)
-            return baseline + side * np.where(short, np.inf, low)
+            # No change at all is a root too where the coefficient is zero, so the search starts just above.
+            least = 1e-9 * np.abs(self.estimate).max()
+            first = np.maximum(self._allowed(baseline), 2 * least)
+            bracket = bracket_root(excess, least, first, xmin=least, args=(baseline,), maxiter=60)
+            change = np.where(bracket.success, find_root(excess, bracket.bracket, args=(baseline,)).x, np.inf)
+            return baseline + side * np.where(excess(least + 0 * baseline, baseline) > 0, 0, change)
 
         lower, upper = limit(-1), limit(1)
         if self.zero_threshold is not None:
@@ -298,7 +290,7 @@ class Repeatability(Displayed):
         before, after = as_numbers(baseline, "baseline"), as_numbers(follow_up, "follow_up")
         require_equal_lengths(before, after, "baseline and follow_up")
         for name, values in (("baseline", before), ("follow_up", after)):
-            self.form.require_domain(values, name)
+            require_domain(self.form.name, values, name)
             if self.non_negative and values.min() < 0:
                 raise DataError(
                     f"{name} has {values.min():g}, but these limits are for a quantity that cannot be "
@@ -377,7 +369,10 @@ class Repeatability(Displayed):
                 f"There are {labels.size} group labels for {pairs.attrs['given']} pairs. Give one for each."
             )
         codes = pd.factorize(labels[pairs.index])[0]
-        terms, spread = self.form.terms(pairs["average"].to_numpy()), pairs["difference"].abs().to_numpy()
+        terms, spread = (
+            self.form.regressors(pairs["average"].to_numpy()),
+            pairs["difference"].abs().to_numpy(),
+        )
         fitted = terms @ self.estimate
         used = (
             np.full(codes.size, True)
@@ -422,7 +417,7 @@ class Repeatability(Displayed):
                 "From a baseline of zero, a follow-up above "
                 f"{number(self.zero_threshold['estimate'].iloc[0], 3)} is an increase."
             )
-        return notes + [f"Left out, {reason}: {count:,}." for reason, count in self.left_out.items()]
+        return notes + left_out_notes(self.left_out)
 
     def _parts(self, prob: float = 0.95) -> list[str | pd.DataFrame]:
         source = "a published coefficient" if self.pairs is None else f"{len(self.pairs):,} pairs"
@@ -431,6 +426,24 @@ class Repeatability(Displayed):
             f"{percent(prob)} {self.interval_kind} intervals"
         )
         return [title, self.summary(prob), *self.notes()]
+
+
+def _labels(form: SdForm) -> list[str]:
+    """A name for each regressor's coefficient."""
+    if not isinstance(form, FractionalSd):
+        return ["intercept"] * form.has_intercept + ["slope"] * len(form.slopes)
+    first, second = (f"level^{power:g}" if power else "ln(level)" for power in form.powers)
+    return ["intercept", first, f"{second} * ln(level)" if first == second else second]
+
+
+def require_domain(form: str, values: Floats, what: str, rows: pd.Index | None = None) -> None:
+    """Refuse negative values where the form cannot take them."""
+    if form not in ANY_SIGN and (negative := np.flatnonzero(values < 0)).size:
+        place = f"at position {negative[0]}" if rows is None else f"in row {rows[negative[0]]}"
+        raise DataError(
+            f"form={form!r} cannot take negative values, but {what} has {values[negative[0]]:g} "
+            f"{place}. Use form='linear' or 'constant'."
+        )
 
 
 def threshold_table(estimate: float, lower: float, upper: float) -> pd.DataFrame:

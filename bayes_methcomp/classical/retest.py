@@ -1,6 +1,6 @@
 """`fit_repeatability`: Sevrukov, Bland and Kondos's (2005) half-normal regression of test-retest pairs."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -8,22 +8,34 @@ from scipy.special import ndtri, stdtrit
 
 from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.arrays import Floats, as_numbers, divide
-from bayes_methcomp.classical.repeatability import Repeatability, require_equal_lengths, threshold_table
-from bayes_methcomp.classical.retest_forms import FORMS, Form
+from bayes_methcomp.classical.repeatability import (
+    ANY_SIGN,
+    Repeatability,
+    require_domain,
+    require_equal_lengths,
+    threshold_table,
+)
 from bayes_methcomp.exceptions import DataError, listing, warn
 from bayes_methcomp.intervals.wald import (
     HALF_NORMAL,
     Wald,
     least_squares,
+    residual_squares,
     robust_least_squares,
     solve_scaled,
 )
+from bayes_methcomp.model.options import RetestSd
+from bayes_methcomp.model.parts.base import UNPLACED, Span
+from bayes_methcomp.model.parts.sd import FractionalSd, LinearSd, SdForm
 from bayes_methcomp.model.shapes import SECOND_DEGREE
 from bayes_methcomp.study.requirements import require_varying
 from bayes_methcomp.study.study import Study
 
+# Set by judgement, as for a fit's subjects.
 MIN_PAIRS = 8
 N_DRAWS = 4000
+# A line that wins by chance would be biased where the true form bends, so it must win by this much AIC.
+# Set by judgement: it doubles the line's penalty.
 LINE_MARGIN = 4
 # Squared coefficient of variation of a half-normal variable.
 HALF_NORMAL_CV2 = np.pi / 2 - 1
@@ -34,7 +46,7 @@ def fit_repeatability(
     first: Numbers,
     second: Numbers = "reference",
     *,
-    form: Literal["auto", "sqrt", "proportional", "constant", "linear", "fractional"] = "auto",
+    form: Literal["auto"] | RetestSd = "auto",
     as_published: bool = False,
     bayesian: bool = False,
     non_negative: bool | None = None,
@@ -104,7 +116,7 @@ def fit_repeatability(
         form = "sqrt"
     if form != "auto":
         for name, values in (("first", before), ("second", after)):
-            Form(form).require_domain(values, name, first.index if isinstance(first, pd.Series) else None)
+            require_domain(form, values, name, first.index if isinstance(first, pd.Series) else None)
 
     informative = ((pairs["first"] != 0) | (pairs["second"] != 0)).to_numpy() | has_negative
     if informative.sum() < MIN_PAIRS or pairs["average"][informative].nunique() < 4:
@@ -134,17 +146,15 @@ def fit_repeatability(
         for name, wald in fits.items()
         if name != "constant"
         and non_negative
-        and factor * (candidates[name].terms(top) @ wald.estimate)[0] >= 2 * top[0]
+        and factor * (candidates[name].regressors(top) @ wald.estimate)[0] >= 2 * top[0]
     ]
-    # A line that wins by chance would be biased where the true form bends, so it must win clearly.
     simple = (forms["aic"] + LINE_MARGIN * (forms.index == "linear")).drop("fractional", errors="ignore")
     chosen = candidates[str(simple.drop(empty, errors="ignore").idxmin()) if form == "auto" else form]
     if chosen.name in empty:
-        message = (
+        warn(
             f"With form={chosen.name!r} the limits are wider than any possible difference, so no "
             "change can be detected. Try form='sqrt'."
         )
-        warn(message)
 
     rng, wald = np.random.default_rng(seed), fits[chosen.name]
     estimate, draws = wald.estimate, wald.draw(N_DRAWS, rng)
@@ -154,7 +164,7 @@ def fit_repeatability(
     elif estimate.size == 1 and not as_published:
         draws = estimate * np.exp(draws / estimate - 1)
     # An estimated SD needs a t multiplier to hold its false-change rate.
-    terms, tail = chosen.terms(np.quantile(level, np.linspace(0.1, 0.9, 9))), (1 + coverage) / 2
+    terms, tail = chosen.regressors(np.quantile(level, np.linspace(0.1, 0.9, 9))), (1 + coverage) / 2
     relative_variance = np.median(divide(np.var(draws @ terms.T, axis=0), (terms @ estimate) ** 2))
     allowance = (
         1.0 if as_published else float(stdtrit(max(1 / (2 * relative_variance), 3), tail) / ndtri(tail))
@@ -201,21 +211,20 @@ def _from_study(
     return readings[0], readings[1], units or method.units
 
 
-def _candidates(level: Floats, spread: Floats, has_negative: bool, as_published: bool) -> dict[str, Form]:
+def _candidates(level: Floats, spread: Floats, has_negative: bool, as_published: bool) -> dict[str, SdForm]:
+    names = ANY_SIGN if has_negative else get_args(RetestSd)
+    candidates = {name: SdForm.kinds[name](UNPLACED) for name in names}
     if has_negative:
-        return {name: Form(name) for name in ("constant", "linear")}
-
+        return candidates
     # The powers are chosen with the weights that the fit will have, as a straight line gives them.
-    weight = np.ones(level.size) if as_published else _weights(Form("linear").terms(level), spread)
-
-    def squares(form: Form) -> float:
-        terms = form.terms(level) * weight[:, None]
-        return float(np.sum((spread * weight - terms @ least_squares(terms, spread * weight).estimate) ** 2))
-
-    # Zero has no logarithm or negative power, so it counts as half the smallest level.
-    smallest = float(level[level > 0].min() / 2)
-    best = min((Form("fractional", powers, smallest) for powers in SECOND_DEGREE), key=squares)
-    return {name: Form(name) for name in FORMS[:4]} | {"fractional": best}
+    weight = np.ones(level.size) if as_published else _weights(LinearSd(UNPLACED).regressors(level), spread)
+    # With this span, zero counts as half the smallest level, and the levels keep their units.
+    span = Span(float(level[level > 0].min()), 1.0, float(level.max()))
+    candidates["fractional"] = min(
+        (FractionalSd(span, powers=powers) for powers in SECOND_DEGREE),
+        key=lambda form: residual_squares(form.regressors(level) * weight[:, None], spread * weight),
+    )
+    return candidates
 
 
 def _weights(terms: Floats, spread: Floats) -> Floats:
@@ -232,8 +241,8 @@ def _weights(terms: Floats, spread: Floats) -> Floats:
     return 1 / fitted
 
 
-def _regress(form: Form, level: Floats, spread: Floats, as_published: bool) -> Wald:
-    terms = form.terms(level)
+def _regress(form: SdForm, level: Floats, spread: Floats, as_published: bool) -> Wald:
+    terms = form.regressors(level)
     if as_published:
         return least_squares(terms, spread)
     weight = np.ones(level.size) if form.name == "sqrt" else _weights(terms, spread)
@@ -246,25 +255,25 @@ def _regress(form: Form, level: Floats, spread: Floats, as_published: bool) -> W
     return Wald(robust.estimate, larger, level.size - terms.shape[1])
 
 
-def _merit(form: Form, wald: Wald, level: Floats, spread: Floats) -> dict[str, float]:
+def _merit(form: SdForm, wald: Wald, level: Floats, spread: Floats) -> dict[str, float]:
     """The paper's residual variance, and the AIC of normal differences at the best overall scale."""
-    fitted, n_terms = form.terms(level) @ wald.estimate, wald.estimate.size
+    fitted, n_terms = form.regressors(level) @ wald.estimate, wald.estimate.size
     counted = (level != 0) | (spread != 0)
     sd = np.maximum(fitted[counted], 1e-6 * spread.mean())
     sd = sd * np.sqrt(np.mean((spread[counted] / sd) ** 2))
-    n_parameters = n_terms + len(form.powers)
+    n_parameters = n_terms + len(getattr(form, "powers", ()))
     return {
         "residual_variance": np.sum((spread - fitted) ** 2) / (level.size - n_terms),
         "aic": np.sum(np.log(2 * np.pi * sd**2) + 1) + 2 * n_parameters,
     }
 
 
-def _posterior(form: Form, level: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
+def _posterior(form: SdForm, level: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
     """The scale is conjugate, and a line's one remaining parameter is integrated on a grid."""
-    terms, size = form.terms(level), level.size
+    terms, size = form.regressors(level), level.size
     shapes = np.ones((1, 1))
-    if form.name == "linear":
-        ends = form.terms(np.array([level.min(), level.max()]))
+    if terms.shape[1] == 2:
+        ends = form.regressors(np.array([level.min(), level.max()]))
         bounds = np.array([-8.0, 8.0])
         for _ in range(3):
             log_ratio = np.linspace(bounds[0], bounds[1], 201)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,16 @@ from scipy.special import logsumexp
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, percent, with_interval
-from bayes_methcomp.estimators.eb.estimate import fit_eb
-from bayes_methcomp.exceptions import DataError, require_count, warn
+from bayes_methcomp.exceptions import DataError, require_count
 from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.model.likelihood import can_collapse
 from bayes_methcomp.study.study import Study
 
 SCORES = {
     "new": "log density of a held-out subject's new readings, given its reference readings",
     "all": "log density of all of a held-out subject's readings",
 }
+# A mean of densities needs far fewer draws than an interval does.
 REFIT_DRAWS = 400
 
 
@@ -127,7 +128,7 @@ def compare(
     first = next(iter(fits.values()))
     require_count("folds", folds, 2, min(100, first.study.n_subjects))
     if score == "auto":
-        score = "all" if all(fit.estimator == "bayes" for fit in fits.values()) else "new"
+        score = "all" if all(fit.record.joint for fit in fits.values()) else "new"
     labels = first.study.subjects[first.study.order_by_level]
     pointwise = pd.DataFrame(
         {name: _held_out(name, fit, score, folds) for name, fit in fits.items()},
@@ -160,17 +161,19 @@ def _same_readings(first: Study, second: Study) -> bool:
 
 
 def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
+    if not can_collapse(fit.model):
+        raise DataError(
+            f"{name!r} cannot be scored on held-out subjects, since with its parts their true values "
+            "cannot be integrated out. Use plot_forest to set its estimates beside others."
+        )
     order = fit.study.order_by_level
     fold = np.arange(order.size) % folds
     scores = np.empty(order.size)
     for k in range(folds):
         try:
-            refit = _refit(fit, fit.study.take(order[fold != k]))
+            refit = fit.record.refit(fit.study.take(order[fold != k]), REFIT_DRAWS)
         except DataError as error:
-            raise DataError(
-                f"{name!r} cannot be refitted without fold {k + 1} of {folds}; more "
-                f"folds leave out less. {error}"
-            ) from None
+            raise DataError(f"{name!r} cannot be refitted without fold {k + 1} of {folds}. {error}") from None
         unseen = fit.study.take(order[fold == k])
         scores[fold == k] = log_predictive(refit, unseen)
         if score == "new":
@@ -180,26 +183,12 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
     return scores
 
 
-def _refit(fit: Fit, study: Study) -> Fit:
-    if fit.estimator == "eb":
-        settings: dict[str, Any] = fit.settings | {"draws": REFIT_DRAWS}
-        return fit_eb(study, **settings)
-    from bayes_methcomp.estimators.bayes.estimate import sample_joint_model
-
-    # A mean of densities needs far fewer draws than an interval does.
-    refit = sample_joint_model(
-        study, fit.settings | {"draws": REFIT_DRAWS // 2, "chains": 2}, progress=False, max_r_hat=1.1
-    )
-    if refit.sampling and (refit.sampling.divergences or refit.sampling.diagnostics["r_hat"].max() > 1.1):
-        warn(f"A refit for compare is doubtful: {refit.sampling.describe()}")
-    return refit
-
-
 def log_predictive(fit: Fit, study: Study) -> Floats:
     """Log density of each subject's readings, averaged over the fit's draws."""
     from bayes_methcomp.model.quadrature import first_grid
 
-    grid = first_grid(fit.model, study, fit.typical).adapted(fit.thinned(20)).enlarged(1.3, 0.3)
+    # Sized on a few draws, with a margin for the rest.
+    grid = first_grid(fit.model, study, fit.typical).adapted(fit.thinned(20)).enlarged(finer=1.3, wider=0.3)
     log_likelihood = grid.integrate(fit.thinned(REFIT_DRAWS))[0]
     return logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood))
 

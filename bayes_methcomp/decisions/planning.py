@@ -17,18 +17,17 @@ from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, number, percent
 from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.exceptions import DataError, require_choice, require_count
-from bayes_methcomp.fit.agreement import VERDICTS, Judged
 from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.fit.predictive import replicate_study
 from bayes_methcomp.fit.tolerance import Tolerance
-from bayes_methcomp.model.simulate import simulate
+from bayes_methcomp.fit.verdict import VERDICTS, Judged
+from bayes_methcomp.model.simulate import replicate_study, simulate
 from bayes_methcomp.study.study import Study
 
 MAX_FITS = 200_000
 NO_BIAS = {"differential_bias": 0.0, "proportional_bias": 1.0}
 ALWAYS_STATED = ("trait", "reference_sd", "new_sd", "subject_effect_sd")
-DESIGN = ["n_subjects", "reference_replicates", "new_replicates"]
+SIZES = ["n_subjects", "reference_replicates", "new_replicates"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,22 +73,22 @@ class Plan(Displayed):
         if not self.goal:
             raise DataError("This plan has no goal. Give plan a width= or a tolerance=.")
         enough = self.table.index[self.table["chance"] >= chance]
-        best = min(enough, key=lambda design: design[0] * (design[1] + design[2]), default=None)
-        return None if best is None else dict(zip(DESIGN, map(int, best), strict=True))
+        best = min(enough, key=lambda candidate: candidate[0] * (candidate[1] + candidate[2]), default=None)
+        return None if best is None else dict(zip(SIZES, map(int, best), strict=True))
 
     def _parts(self) -> list[str | pd.DataFrame]:
         title = f"Width of the interval for {self.quantity}: median, 10th and 90th centile"
         if not self.goal:
             return [self.assumptions, title, self.table]
         best = self.smallest()
-        design = (
+        candidate = (
             "none of these" if best is None else "{} subjects with {} + {} readings".format(*best.values())
         )
         return [
             self.assumptions,
             title,
             self.table,
-            f"Smallest design with an {percent(0.8)} chance of {self.goal}: {design}.",
+            f"Smallest design with an {percent(0.8)} chance of {self.goal}: {candidate}.",
         ]
 
 
@@ -143,17 +142,17 @@ def plan(
     -------
     Plan
     """
-    designs = [(size, *counts) for counts, size in product(replicates, n_subjects)]
-    require_count("studies", studies, 10, MAX_FITS // max(len(designs), 1))
-    if not designs:
+    candidates = [(size, *counts) for counts, size in product(replicates, n_subjects)]
+    require_count("studies", studies, 10, MAX_FITS // max(len(candidates), 1))
+    if not candidates:
         raise DataError(
             "Give at least one number of subjects, and replicates as pairs such as [(3, 1), (2, 2)]."
         )
-    for size, reference, _ in designs:
+    for size, reference, _ in candidates:
         require_count("n_subjects", size, 8, 100_000)
         require_count("the reference's replicates", reference, 2, 1000)
     if isinstance(assumed, Fit):
-        if assumed.model.design == "time":
+        if assumed.study.design == "time":
             raise DataError(
                 "A pilot with times does not say when new readings would be taken. Give "
                 "assumed= as arguments of simulate."
@@ -163,7 +162,7 @@ def plan(
             require_choice(
                 "assumed",
                 name,
-                [known for known in signature(simulate).parameters if known not in (*DESIGN, "seed")],
+                [known for known in signature(simulate).parameters if known not in (*SIZES, "seed")],
             )
         assumed = NO_BIAS | dict(assumed or {})
     goals = [] if width is None else [f"a width of at most {width:g}"]
@@ -178,9 +177,9 @@ def plan(
             "method": method,
             "prob": prob,
         }
-    one_design = partial(_simulated, assumed, quantity, verdict, studies, prob, seed)
+    one_candidate = partial(_simulated, assumed, quantity, verdict, studies, prob, seed)
     rows = []
-    for widths, outcomes in (executor.map if executor else map)(one_design, designs):
+    for widths, outcomes in (executor.map if executor else map)(one_candidate, candidates):
         accepted = outcomes == "acceptable"
         chance = np.mean((accepted | (verdict is None)) & (widths <= (width or np.inf)))
         spread = np.quantile(
@@ -192,7 +191,7 @@ def plan(
         if verdict:
             row |= {"accepted": accepted.mean(), "rejected": np.mean(outcomes == "not acceptable")}
         rows.append(row | {"refused": np.isnan(widths).mean()})
-    table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(designs, names=DESIGN))
+    table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(candidates, names=SIZES))
     return Plan(table, _assumptions(assumed), quantity, " and ".join(goals), width)
 
 
@@ -210,12 +209,12 @@ def _assumptions(assumed: Fit | Mapping[str, Any]) -> str:
     return f"Assumed, as arguments of simulate: {listed}."
 
 
-def _draw(assumed: Fit | Mapping[str, Any], design: tuple[int, ...], rng: np.random.Generator) -> Study:
-    sizes: dict[str, Any] = dict(zip(DESIGN, design, strict=True))
+def _draw(assumed: Fit | Mapping[str, Any], candidate: tuple[int, ...], rng: np.random.Generator) -> Study:
+    sizes: dict[str, Any] = dict(zip(SIZES, candidate, strict=True))
     if not isinstance(assumed, Fit):
         return simulate(**sizes, **assumed, seed=rng)
     blank = simulate(**sizes, occasion_sd=0.0 if assumed.study.linked else None, seed=rng)
-    chosen = rng.integers(len(assumed.draws["trait_scale"]))
+    chosen = rng.integers(assumed.n_draws)
     return replicate_study(
         assumed.model, blank, {name: values[chosen] for name, values in assumed.draws.items()}, rng
     )
@@ -228,18 +227,18 @@ def _simulated(
     studies: int,
     prob: float,
     seed: int,
-    design: tuple[int, ...],
+    candidate: tuple[int, ...],
 ) -> tuple[Floats, np.ndarray]:
     """Each study's interval width, NaN if it could not be fitted, and its worst verdict."""
     widths, outcomes = np.full(studies, np.nan), np.full(studies, "", dtype=object)
     options: dict[str, Any] = {}
     if isinstance(assumed, Fit):
         options = {
-            "sd": assumed.model.sd,
-            "bias": "linear" if assumed.model.bias == "linear" else "fractional",
+            "sd": assumed.model.sd_form.name,
+            "bias": "linear" if assumed.model.bias.straight else "fractional",
         }
     for index in range(studies):
-        study = _draw(assumed, design, np.random.default_rng([seed, index]))
+        study = _draw(assumed, candidate, np.random.default_rng([seed, index]))
         try:
             fit = fit_eb(study, draws=500, **options)
         except DataError:

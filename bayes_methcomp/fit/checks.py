@@ -1,7 +1,9 @@
 """The checks that a reviewer asks for, each answered in a sentence."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,12 +12,15 @@ from scipy.special import fdtrc, stdtr
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.display import Displayed, number
 from bayes_methcomp.exceptions import listing
-from bayes_methcomp.fit.estimates import Estimates
+from bayes_methcomp.fit.curves import Curves
 from bayes_methcomp.fit.residuals import Residuals
 from bayes_methcomp.intervals.wald import least_squares
 
+if TYPE_CHECKING:
+    from bayes_methcomp.fit.fit import Fit
+
 # Each check's false-alarm rate. A fault must also be large enough to matter, since a large study detects
-# anything.
+# anything. The sizes were set by judgement; the manual's validation page gives how often each check fires.
 ALARM = 0.01
 MIN_BEND = 0.15
 MIN_SD_MISFIT = 0.1
@@ -68,7 +73,7 @@ class Checks(Displayed):
         return list(self.sentences())
 
 
-def run_checks(fit: Estimates) -> Checks:
+def run_checks(fit: Fit) -> Checks:
     """Run every check that applies to this fit."""
     residuals = Residuals(fit)
     outlying, outliers = _outliers(fit, residuals)
@@ -85,7 +90,7 @@ def run_checks(fit: Estimates) -> Checks:
     return Checks(pd.DataFrame(list(applied.values()), index=list(applied)), outliers)
 
 
-def _convergence(fit: Estimates) -> Finding | None:
+def _convergence(fit: Fit) -> Finding | None:
     if fit.sampling is None:
         return None
     problems = fit.sampling.problems()
@@ -117,11 +122,11 @@ def _mean_is_zero(values: Floats) -> float:
     )
 
 
-def _linearity(fit: Estimates, residuals: Residuals) -> Finding:
+def _linearity(fit: Fit, residuals: Residuals) -> Finding:
     levels, sd = residuals.gap_levels, residuals.gap_sd
-    line = np.column_stack([1 / sd, (levels - fit.model.centre) / sd])
+    line = np.column_stack([1 / sd, (levels - fit.model.span.centre) / sd])
     p_value, bend = _added_terms(residuals.gap / sd, line, _polynomial(levels)[:, 2:])
-    shape = "straight line" if fit.model.bias == "linear" else "fitted curve"
+    shape = "straight line" if fit.model.bias.straight else "fitted curve"
     worst = np.abs(bend).argmax()
     if p_value > ALARM or abs(bend[worst]) < MIN_BEND:
         return Finding(True, f"The bias follows the {shape}.", "", p_value)
@@ -130,19 +135,15 @@ def _linearity(fit: Estimates, residuals: Residuals) -> Finding:
         f"{number(abs(bend[worst]) * sd[worst], 2)} near {number(levels[worst], 3)}."
     )
     remedy = "Report bias level by level, or restrict the range."
-    if fit.model.bias == "linear" and fit.model.design == "plain":
-        remedy = (
-            "Refit with "
-            f"bias={'monotone' if fit.estimator == 'bayes' else 'fractional'!r}, or "
-            "restrict the range."
-        )
+    if fit.model.bias.straight and fit.study.design == "plain":
+        remedy = f"Refit with bias={fit.record.curved_bias!r}, or restrict the range."
     return Finding(False, finding, remedy, p_value)
 
 
-def _sd_shape(fit: Estimates, residuals: Residuals) -> Finding:
+def _sd_shape(fit: Fit, residuals: Residuals) -> Finding:
     tests = []
     for name, piece in residuals.pieces.items():
-        # The cube root makes a chi-square nearly normal.
+        # The cube root makes a chi-square nearly normal (Wilson and Hilferty). An SD goes as its power 1.5.
         mean, weight = 1 - 2 / (9 * piece.df), np.sqrt(4.5 * piece.df)
         terms = _polynomial(residuals.levels[piece.subject]) * weight[:, None]
         p_value, change = _added_terms((np.cbrt(piece.ratio) - mean) * weight, terms[:, :1], terms[:, 1:])
@@ -150,7 +151,9 @@ def _sd_shape(fit: Estimates, residuals: Residuals) -> Finding:
         tests.append((min(1.0, p_value * len(residuals.pieces)), misfit, name))
     p_value, misfit, name = min([test for test in tests if test[1] >= MIN_SD_MISFIT] or tests)
     if p_value > ALARM or misfit < MIN_SD_MISFIT:
-        return Finding(True, f"The SDs follow the {fit.model.sd} form across the range.", "", p_value)
+        return Finding(
+            True, f"The SDs follow the {fit.model.sd_form.name} form across the range.", "", p_value
+        )
     source = (
         "the gap between the methods"
         if name == "gap"
@@ -158,34 +161,34 @@ def _sd_shape(fit: Estimates, residuals: Residuals) -> Finding:
     )
     return Finding(
         False,
-        f"The scatter of {source} departs from the {fit.model.sd} SD form, by up to about {misfit:.0%}.",
+        f"The scatter of {source} departs from the {fit.model.sd_form.name} SD form, "
+        f"by up to about {misfit:.0%}.",
         "Look at plot_residuals, try other forms with sd=, and rank them with compare.",
         p_value,
     )
 
 
-def _outliers(fit: Estimates, residuals: Residuals) -> tuple[Finding, list[str]]:
+def _outliers(fit: Fit, residuals: Residuals) -> tuple[Finding, list[str]]:
     p_values = np.ones(fit.study.n_subjects)
     for piece in residuals.pieces.values():
         # The expected variance is itself estimated, and less well than a pooled one would be.
         tail = fdtrc(piece.df, max(piece.df.sum() / 2, 2), piece.ratio)
         p_values[piece.subject] = np.minimum(p_values[piece.subject], tail)
     p_values *= sum(piece.df.size for piece in residuals.pieces.values())
-    robust = fit.model.errors == "student"
     order = np.argsort(p_values, kind="stable")
     labels = [str(label) for label in fit.study.subjects[order[p_values[order] <= ALARM]]]
     p_value = min(1.0, p_values.min())
     if not labels:
         return Finding(True, "No subject lies further out than chance allows.", "", p_value), labels
     finding = f"Outlying subjects: {listing(labels, 10)}."
-    if robust:
-        return Finding(True, f"{finding} The Student t errors give them less weight.", "", p_value), labels
-    refit = ", and compare with fit_bayes(errors='student')" if fit.model.design == "plain" else ""
-    return Finding(False, finding, f"Check their readings for mistakes{refit}.", p_value), labels
+    if (law := fit.model.errors).resists_outliers:
+        return Finding(True, f"{finding} The {law.sentence} give them less weight.", "", p_value), labels
+    remedy = "Check their readings for mistakes, and compare with fit_bayes(errors='student')."
+    return Finding(False, finding, remedy, p_value), labels
 
 
-def _drift(fit: Estimates, residuals: Residuals) -> Finding | None:
-    if fit.model.design == "time":
+def _drift(fit: Fit, residuals: Residuals) -> Finding | None:
+    if fit.study.design == "time":
         return None
     tests = []
     for role, method in fit.study.methods.items():
@@ -211,15 +214,15 @@ def _drift(fit: Estimates, residuals: Residuals) -> Finding | None:
     )
 
 
-def _linkage(fit: Estimates, residuals: Residuals) -> Finding | None:
+def _linkage(fit: Fit, residuals: Residuals) -> Finding | None:
     pairs = fit.study.pairs
-    if fit.model.design != "plain" or (usable := pairs[0].count > 1).sum() < 3:
+    if fit.study.design != "plain" or (usable := pairs[0].count > 1).sum() < 3:
         return None
     reference, new = (
         method.centred(method.value) / residuals.replicate_sd[role][method.subject]
         for role, method in zip(("reference", "new"), pairs, strict=True)
     )
-    direction = np.sign(fit.model.new_slope(fit.typical, np.array(fit.model.centre)))
+    direction = np.sign(fit.model.bias.slope(fit.typical, fit.model.span.centre))
     correlation = float(direction * divide(reference @ new, np.sqrt((reference @ reference) * (new @ new))))
     p_value = (
         _mean_is_zero(pairs[0].total(reference * new)[usable]) / 2 if correlation > MIN_CORRELATION else 1.0
@@ -236,11 +239,11 @@ def _linkage(fit: Estimates, residuals: Residuals) -> Finding | None:
     )
 
 
-def _prior_sensitivity(fit: Estimates) -> Finding | None:
+def _prior_sensitivity(fit: Fit) -> Finding | None:
     """Power scaling: a moment's derivative in a prior's power is its covariance with the log prior."""
     if fit.priors is None:
         return None
-    curves = fit._curves(np.array([fit.model.centre]))
+    curves = Curves.of(fit, fit.model.span.centre)
     results = {
         "the bias": curves.bias(),
         "the slope": curves.slope,

@@ -3,15 +3,25 @@
 Parameters arrive as columns and levels as a row, so each result is draws by levels.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+import pandas as pd
 
-from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.arrays import Floats, as_columns, as_levels, divide
+from bayes_methcomp.display import number
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.tolerance import Tolerance
-from bayes_methcomp.model.model import Model, Values
+from bayes_methcomp.intervals.bands import interval_table
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.base import Values
+
+if TYPE_CHECKING:
+    from bayes_methcomp.fit.fit import Fit
 
 type Method = Literal["reference", "new", "recalibrated"]
 type Compared = Literal["new", "recalibrated"]
@@ -31,6 +41,13 @@ class Curves:
     basis: Values
     applied: Values
 
+    @classmethod
+    def of(cls, fit: Fit, levels: Any, draws: Values | None = None) -> Curves:
+        """A fit's curves, under its own draws or those given."""
+        return cls(
+            fit.model, as_columns(draws or fit.draws), fit.model.basis(np.atleast_1d(levels)), fit.typical
+        )
+
     @property
     def x(self) -> Floats:
         """The true values."""
@@ -39,39 +56,38 @@ class Curves:
     @property
     def slope(self) -> Floats:
         """New method's units per unit of the true value."""
-        return self.model.new_slope(self.params, self.x)
+        return self.model.bias.slope(self.params, self.x)
 
     def mean(self) -> Floats:
         """The new method's mean reading."""
-        return self.model.new_mean(self.params, self.basis)
+        return self.model.bias(self.params, self.basis)
 
     def bias(self, method: str = "new") -> Floats:
-        """Mean reading less the true value."""
+        """Mean reading less the true value (Taffé 2018, equation 7)."""
         if method == "recalibrated":
-            return (self.mean() - self.model.new_mean(self.applied, self.basis)) / self._applied_slope()
+            return (self.mean() - self.model.bias(self.applied, self.basis)) / self._applied_slope()
         bias = self.mean() - self.x
         return bias if method == "new" else 0 * bias
 
     def _applied_slope(self) -> Floats:
-        return self.model.new_slope(self.applied, self.x)
+        return self.model.bias.slope(self.applied, self.x)
 
     def _reported_sd(self, method: str) -> Floats:
         return self.sd("new") / np.abs(self._applied_slope()) if method == "recalibrated" else self.sd(method)
 
     def sd(self, method: str, component: str = "total") -> Floats:
         """SD of a method's total error, of its replicates, or of its subject effect."""
-        model, role = self.model, "reference" if method == "reference" else "new"
-        if component == "total":
-            sd = model.total_sd(role, self.params, self.basis)
-        elif component == "replicate":
-            sd = model.component_sd(model.new_component if role == "new" else role, self.params, self.basis)
-        else:
-            sd = model.effect_sd(role, self.params, self.basis)
+        formulas: dict[str, Callable[..., Floats]] = {
+            "total": self.model.total_sd,
+            "replicate": self.model.replicate_sd,
+            "subject": self.model.effect_sd,
+        }
+        sd = formulas[component]("new" if method == "recalibrated" else method, self.params, self.basis)
         return sd / np.abs(self.slope) if method == "recalibrated" else sd + 0 * self.slope
 
     def occasion_sd(self) -> Floats:
         """SD of the true value between occasions."""
-        return self.model.component_sd("occasion", self.params, self.basis) + 0 * self.x
+        return self.model.sds["occasion"](self.params, self.basis) + 0 * self.x
 
     def difference_sd(self, method: str, against: str = "reference") -> Floats:
         """SD of one reading less one simultaneous reference reading, or less the true value."""
@@ -80,8 +96,7 @@ class Curves:
 
     def multiplier(self, coverage: float) -> Floats:
         """How many SDs either side of the mean hold this share of errors."""
-        df, tail = self.params.get("degrees_of_freedom"), (1 + coverage) / 2
-        return ndtri(tail) if df is None else stdtrit(df, tail)
+        return self.model.errors.quantile((1 + coverage) / 2, self.params)
 
     def limit(self, method: str, side: int, coverage: float) -> Floats:
         """A limit of agreement."""
@@ -95,12 +110,60 @@ class Curves:
 
     def mse(self, method: str) -> Floats:
         """Mean squared error about the true value."""
-        df = self.params.get("degrees_of_freedom")
-        return self.bias(method) ** 2 + self._reported_sd(method) ** 2 * (1 if df is None else df / (df - 2))
+        return self.bias(method) ** 2 + self._reported_sd(method) ** 2 * self.model.errors.variance(
+            self.params
+        )
 
     def probability_within(self, tolerance: Tolerance, method: str, against: str) -> Floats:
         """Chance that a difference lies within the tolerance."""
         bias, sd, allowed = self.bias(method), self.difference_sd(method, against), tolerance.at(self.x)
-        df = self.params.get("degrees_of_freedom")
         above, below = (divide(side * allowed - bias, sd, side * np.inf) for side in (1, -1))
-        return ndtr(above) - ndtr(below) if df is None else stdtr(df, above) - stdtr(df, below)
+        return self.model.errors.cdf(above, self.params) - self.model.errors.cdf(below, self.params)
+
+
+def levels_of(fit: Fit, at: Any) -> Floats:
+    """The levels asked for, or else some across the observed range."""
+    return as_levels(at, fit.model.span.low, fit.model.span.high)
+
+
+def curve_table(
+    fit: Fit,
+    curve: Callable[[Curves], Floats],
+    at: Any,
+    prob: float,
+    simultaneous: bool = False,
+    index: Any = None,
+) -> pd.DataFrame:
+    """A quantity with its intervals: a row for each level, or else for each name in `index`."""
+    levels, point = levels_of(fit, at), fit.record.point
+    return interval_table(
+        curve(Curves.of(fit, levels)),
+        pd.Index(levels, name="true_value") if index is None else index,
+        prob,
+        estimate=curve(Curves.of(fit, levels, point))[0] if point else None,
+        simultaneous=simultaneous,
+    )
+
+
+def require_method(fit: Fit, method: str) -> None:
+    """Refuse to recalibrate by a slope that may be zero."""
+    if method != "recalibrated":
+        return
+    # A fitted curve is least certain at its ends, where readings are judged one by one.
+    inner = np.nanquantile(fit.levels, np.linspace(0.1, 0.9, 1 if fit.model.bias.straight else 9))
+    slope = curve_table(fit, lambda curves: curves.slope, inner, 0.95)
+    if not ((slope["lower"] > 0).all() or (slope["upper"] < 0).all()):
+        worst = slope.iloc[int(np.argmin(slope["lower"] * slope["upper"]))]
+        place = "" if fit.model.bias.straight else f" near {number(float(worst.name))}"
+        raise DataError(
+            f"The slope of {fit.study.new.name} on the true value cannot be told from zero{place} (95% "
+            f"interval {number(worst['lower'])} to {number(worst['upper'])}), so its readings cannot be "
+            "recalibrated. Study more subjects, over a range in which the method responds."
+        )
+
+
+def require_comparable(fit: Fit, method: str) -> None:
+    """Also refuse to set readings beside the reference's in other units."""
+    require_method(fit, method)
+    if method == "new":
+        fit.study.require_same_units("Use method='recalibrated'.")

@@ -1,55 +1,139 @@
-"""`Fit`: the result of either estimator."""
+"""`Fit`: the result of every estimator. Its methods check their arguments, and other modules compute."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_methcomp.arguments import Seed, between, checked
-from bayes_methcomp.atomic import PathLike, write_whole
+from bayes_methcomp.arguments import Numbers, Probability, Seed, between, checked
+from bayes_methcomp.arrays import Floats, as_numbers
+from bayes_methcomp.atomic import PathLike
 from bayes_methcomp.display import Displayed, number, percent
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.fit.agreement import Agreement
-from bayes_methcomp.fit.calibration import Calibration
+from bayes_methcomp.fit import summaries
+from bayes_methcomp.fit.calibration import Population, inverse_band, true_values
 from bayes_methcomp.fit.checks import Checks, run_checks
-from bayes_methcomp.fit.integrity import seal
-from bayes_methcomp.fit.predictive import replicate_study
+from bayes_methcomp.fit.curves import (
+    Against,
+    Compared,
+    Component,
+    Curves,
+    Method,
+    curve_table,
+    levels_of,
+    require_comparable,
+    require_method,
+)
+from bayes_methcomp.fit.record import Record
+from bayes_methcomp.fit.sampling import Sampling
+from bayes_methcomp.fit.tolerance import Tolerance
+from bayes_methcomp.fit.verdict import Judged, Verdict, judge
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.effect import UnsplitEffect
+from bayes_methcomp.model.priors import Priors
+from bayes_methcomp.model.simulate import replicate_study
 from bayes_methcomp.study.study import Study
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class Fit(Agreement, Calibration, Displayed):
-    """A fitted model, from `fit_eb`, `fit_bayes` or `load`.
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """A fitted model, from `fit_eb`, `fit_bayes`, `from_posterior` or `load`.
 
     Attributes
     ----------
     study : Study
         The data.
-    estimator : str
-        ``"eb"`` or ``"bayes"``.
-    settings : dict
-        The estimator's arguments, the seed included.
+    model : Model
+        The parts that were fitted.
     draws : dict
         An array per parameter: posterior draws, or draws from the sampling distribution.
     levels : numpy.ndarray
         Each subject's estimated true value: its posterior mean, or its BLUP (NaN if it has none).
-    priors : Priors or None
-        Of a Bayesian fit.
-    sampling : Sampling or None
-        Of a Bayesian fit: ``diagnostics``, ``divergences``, ``runs`` and ``quadrature_error``.
-    versions : dict
-        Of the software that made the fit.
+    record : Record
+        How the draws were made.
     """
+
+    study: Study
+    model: Model
+    draws: dict[str, Floats]
+    levels: Floats
+    record: Record
+
+    @property
+    def estimator(self) -> str:
+        """``"eb"`` or ``"bayes"``."""
+        return self.record.estimator
+
+    @property
+    def label(self) -> str:
+        """The estimator's name, as plots show it."""
+        return self.record.label
+
+    @property
+    def interval_kind(self) -> str:
+        """``"credible"`` or ``"confidence"``."""
+        return self.record.interval_kind
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The estimator's arguments, the seed included."""
+        return self.record.settings
+
+    @property
+    def priors(self) -> Priors | None:
+        """Of a Bayesian fit."""
+        return self.record.priors
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """Of a Bayesian fit: ``diagnostics``, ``divergences``, ``runs`` and ``quadrature_error``."""
+        return self.record.sampling
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of the software that made the fit."""
+        return self.record.versions
+
+    @property
+    def n_draws(self) -> int:
+        """Of each parameter, over all chains."""
+        return len(self.draws["trait_scale"])
+
+    @cached_property
+    def typical(self) -> dict[str, float]:
+        """One value of each parameter: the estimate, or the posterior median."""
+        return self.record.point or {name: float(np.median(values)) for name, values in self.draws.items()}
+
+    @property
+    def decision_levels(self) -> Floats:
+        """The 10th, 50th and 90th centile of the subjects' estimated true values."""
+        return np.nanquantile(self.levels, [0.1, 0.5, 0.9])
+
+    def thinned(self, most: int) -> dict[str, Floats]:
+        """Return at most this many draws of each parameter, evenly spaced."""
+        stride = -(-self.n_draws // most)
+        return {name: values[::stride] for name, values in self.draws.items()}
+
+    @cached_property
+    def can_recalibrate(self) -> bool:
+        """Whether the new method's slope is clearly not zero."""
+        try:
+            require_method(self, "recalibrated")
+        except DataError:
+            return False
+        return True
 
     @cached_property
     def idata(self) -> "xr.DataTree":
-        """The fit as an ArviZ DataTree."""
-        from bayes_methcomp.fit.tree import to_tree
+        """The fit as an ArviZ DataTree. Its predictive groups are made when they are first read."""
+        from bayes_methcomp.storage.tree import to_tree
 
-        return to_tree(self)
+        return to_tree(self, derived=True)
 
     @checked
     def save(self, path: PathLike) -> None:
@@ -60,11 +144,429 @@ class Fit(Agreement, Calibration, Displayed):
         path : path
             Replaced only once the new file is whole.
         """
-        from bayes_methcomp.fit.tree import to_tree
+        from bayes_methcomp.storage.files import save
 
-        # HDF5 crashes the process if the disk fills under it, so it only writes to memory.
-        content = to_tree(self).to_netcdf(engine="h5netcdf")
-        write_whole(path, content, seal(content))
+        save(self, path)
+
+    @checked
+    def summary(self, prob: Probability = 0.95) -> pd.DataFrame:
+        """Return the biases, and the SDs at the median true value.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``estimate``, ``lower`` and ``upper``. ``new_sd`` is the total. A curved bias
+            has ``bias_at_centre`` and ``slope_at_centre`` in place of the two biases; with different
+            units, ``mean_at_centre``.
+        """
+        return summaries.summary(self, prob)
+
+    def bias_tests(self) -> pd.DataFrame:
+        """Return the Wald tests of an empirical-Bayes fit.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The null value, statistic, degrees of freedom and p-value for no differential bias (t),
+            no proportional bias (t), and neither (F).
+        """
+        return summaries.bias_tests(self)
+
+    @checked
+    def sd_lines(self, prob: Probability = 0.95) -> pd.DataFrame:
+        """Return the intercept and slope of each straight SD line, as the paper reports them.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by source of error and term.
+        """
+        return summaries.sd_lines(self, prob)
+
+    @checked
+    def bias(
+        self, at: Numbers = None, *, prob: Probability = 0.95, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """Return the new method's mean reading less the true value.
+
+        Parameters
+        ----------
+        at : array_like, optional
+            True values. By default, 51 across the observed range.
+        prob : float
+            Probability of the band.
+        simultaneous : bool
+            Make the band hold at all these levels at once.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``estimate``, ``lower`` and ``upper``, indexed by true value.
+
+        Raises
+        ------
+        DataError
+            If the methods have different units.
+        """
+        self.study.require_same_units("Use mean_reading(), or recalibrate.")
+        return curve_table(self, Curves.bias, at, prob, simultaneous)
+
+    @checked
+    def mean_reading(
+        self, at: Numbers = None, *, prob: Probability = 0.95, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """Return the new method's mean reading, in its own units.
+
+        Parameters
+        ----------
+        at, prob, simultaneous
+            As in `bias`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As in `bias`.
+        """
+        return curve_table(self, Curves.mean, at, prob, simultaneous)
+
+    @checked
+    def precision(
+        self,
+        method: Method = "new",
+        at: Numbers = None,
+        *,
+        component: Component = "total",
+        prob: Probability = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return a method's error SD against the true value.
+
+        Parameters
+        ----------
+        method : {"new", "reference", "recalibrated"}
+            The recalibrated method is the new one on the reference's scale.
+        at, prob, simultaneous
+            As in `bias`.
+        component : {"total", "replicate", "subject"}
+            All of the error, the part that varies between replicates, or the subject effect.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As in `bias`.
+        """
+        require_method(self, method)
+        if (
+            component != "total"
+            and method != "reference"
+            and isinstance(self.model.methods["new"].effect, UnsplitEffect)
+        ):
+            raise DataError(
+                f"This fit has only the total error of {self.study.new.name}. Splitting it needs replicates "
+                "of that method (three or more with time=) and as_published=False. Use component='total'."
+            )
+        return curve_table(self, lambda curves: curves.sd(method, component), at, prob, simultaneous)
+
+    @checked
+    def limits_of_agreement(
+        self,
+        method: Compared = "new",
+        at: Numbers = None,
+        *,
+        coverage: Probability = 0.95,
+        prob: Probability = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return the limits, ``bias(x) ± 1.96 sd_d(x)``, of a new-minus-reference difference.
+
+        Parameters
+        ----------
+        method : {"new", "recalibrated"}
+            After recalibration the bands still carry the uncertainty of the calibration.
+        at, prob, simultaneous
+            As in `bias`. Each limit has its own band.
+        coverage : float
+            The share of differences between the limits.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by ``"lower_limit"`` or ``"upper_limit"``, then by true value.
+        """
+        require_comparable(self, method)
+
+        def limit(side: int) -> pd.DataFrame:
+            return curve_table(
+                self, lambda curves: curves.limit(method, side, coverage), at, prob, simultaneous
+            )
+
+        return pd.concat({"lower_limit": limit(-1), "upper_limit": limit(1)}, names=["limit"])
+
+    @checked
+    def percentage_agreement(
+        self,
+        method: Compared = "new",
+        at: Numbers = None,
+        *,
+        coverage: Probability = 0.95,
+        prob: Probability = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return Taffé's index, ``100 * (1 - (1.96 sd_d + |bias|) / |x|)``.
+
+        Parameters
+        ----------
+        method, at, coverage, prob, simultaneous
+            As in `limits_of_agreement`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            In percent. NaN where the true value is within one reference SD of zero.
+        """
+        require_comparable(self, method)
+        return curve_table(
+            self, lambda curves: curves.percentage_agreement(method, coverage), at, prob, simultaneous
+        )
+
+    @checked
+    def mse(
+        self,
+        method: Method = "new",
+        at: Numbers = None,
+        *,
+        root: bool = False,
+        prob: Probability = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return a method's mean squared error about the true value.
+
+        Parameters
+        ----------
+        method : {"new", "recalibrated", "reference"}
+            Whose error.
+        at, prob, simultaneous
+            As in `bias`.
+        root : bool
+            Return the square root, which is in the reference's units.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        require_comparable(self, method)
+        return curve_table(
+            self, lambda curves: curves.mse(method) ** (0.5 if root else 1), at, prob, simultaneous
+        )
+
+    @checked
+    def precision_ratio(
+        self,
+        method: Compared = "recalibrated",
+        at: Numbers = None,
+        *,
+        prob: Probability = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return the new method's total SD over the reference's. Below one, it is the more precise.
+
+        Parameters
+        ----------
+        method : {"recalibrated", "new"}
+            Only the recalibrated SD is on the reference's scale.
+        at, prob, simultaneous
+            As in `bias`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With a further column, ``probability_more_precise``.
+        """
+        require_comparable(self, method)
+
+        def ratio(curves: Curves) -> Floats:
+            return curves.sd(method) / curves.sd("reference")
+
+        more_precise = np.mean(ratio(Curves.of(self, levels_of(self, at))) < 1, axis=0)
+        return curve_table(self, ratio, at, prob, simultaneous).assign(probability_more_precise=more_precise)
+
+    @checked
+    def probability_of_agreement(
+        self,
+        tolerance: Tolerance,
+        at: Numbers = None,
+        *,
+        method: Compared = "new",
+        against: Against = "reference",
+        prob: Probability = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Return the chance that a new reading lies within the tolerance of a reference reading.
+
+        Parameters
+        ----------
+        tolerance : Tolerance
+            The acceptable difference.
+        at, prob, simultaneous
+            As in `bias`.
+        method : {"new", "recalibrated"}
+            Before or after recalibration.
+        against : {"reference", "truth"}
+            Compare with one reference reading, error and all, or with the true value.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        require_comparable(self, method)
+        return curve_table(
+            self, lambda curves: curves.probability_within(tolerance, method, against), at, prob, simultaneous
+        )
+
+    @checked
+    def overall_agreement(
+        self,
+        tolerance: Tolerance,
+        *,
+        method: Compared = "new",
+        against: Against = "reference",
+        prob: Probability = 0.95,
+    ) -> pd.DataFrame:
+        """Return the probability of agreement for a subject drawn from the study's population.
+
+        Parameters
+        ----------
+        tolerance, method, against, prob
+            As in `probability_of_agreement`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row, ``overall``.
+        """
+        require_comparable(self, method)
+        levels = self.model.trait.quantiles(self.typical, np.linspace(-4, 4, 81))
+
+        def overall(curves: Curves) -> Floats:
+            weight = np.exp(self.model.trait.log_density(curves.params, curves.basis)) * np.gradient(levels)
+            within = curves.probability_within(tolerance, method, against)
+            return np.average(within, axis=1, weights=weight, keepdims=True)
+
+        return curve_table(self, overall, levels, prob, index=["overall"])
+
+    @checked
+    def verdict(
+        self,
+        tolerance: Tolerance,
+        at: Numbers = None,
+        *,
+        required: Probability = 0.95,
+        on: Judged = "agreement",
+        method: Compared = "new",
+        against: Against = "reference",
+        prob: Probability = 0.95,
+    ) -> Verdict:
+        """Judge the new method against limits that were set beforehand.
+
+        Parameters
+        ----------
+        tolerance : Tolerance
+            The limits. There is no default.
+        at : array_like, optional
+            Decision levels. By default, the 10th, 50th and 90th centile of the true values.
+        required : float
+            The share of readings that must lie within the tolerance.
+        on : {"agreement", "bias"}
+            Judge single readings, or only whether the bias lies within the tolerance.
+        method, against
+            As in `probability_of_agreement`.
+        prob : float
+            The probability that "acceptable" or "not acceptable" needs.
+
+        Returns
+        -------
+        Verdict
+        """
+        return judge(self, tolerance, at, required, on, method, against, prob)
+
+    @checked
+    def recalibrate(self, readings: Numbers, *, prob: Probability = 0.95) -> pd.DataFrame:
+        """Put readings of the new method on the reference's scale: ``(y - alpha) / beta``.
+
+        The interval carries only the uncertainty of the calibration. For the true value behind a
+        reading, with its measurement error, use `true_value`.
+
+        Parameters
+        ----------
+        readings : array_like
+            Readings of the new method. A NaN gives a row of NaN.
+        prob : float
+            Probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per reading: ``estimate``, ``lower``, ``upper`` and ``extrapolated``.
+
+        Raises
+        ------
+        DataError
+            If the slope cannot be told from zero, or a fitted curve never gives the reading.
+        """
+        table = inverse_band(self, as_numbers(readings, "readings", allow_missing=True), prob)
+        if (unreached := np.isinf(table["estimate"])).any():
+            raise DataError(
+                f"The fitted curve cannot be inverted for {unreached.sum()} of the readings, such as "
+                f"{number(table.index[unreached][0])}: it levels off, turns back or "
+                "ends before reaching them. "
+                "Leave them out, or extend the study's range."
+            )
+        return table
+
+    @checked
+    def true_value(
+        self,
+        readings: Numbers,
+        *,
+        population: Population = "study",
+        replicates: Annotated[int, between(1, 10_000)] = 1,
+        prob: Probability = 0.95,
+    ) -> pd.DataFrame:
+        """Return the true value behind each new reading, with measurement and parameter uncertainty.
+
+        Parameters
+        ----------
+        readings : array_like
+            One reading of the new method for each new subject. A NaN gives a row of NaN.
+        population : {"study", "flat"}
+            "study" assumes that new subjects are like those studied, and pulls estimates toward
+            their middle. "flat" takes every true value as equally likely beforehand.
+        replicates : int
+            How many readings each value is the mean of.
+        prob : float
+            Probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per reading: ``estimate``, ``lower``, ``upper``, ``extrapolated`` and ``population``.
+
+        Warns
+        -----
+        FitWarning
+            If any reading points outside the range that was studied.
+        """
+        return true_values(self, readings, population, replicates, prob)
 
     def check(self) -> Checks:
         """Check convergence, linearity, SD shape, outliers, drift, linked replicates and priors.
@@ -96,17 +598,11 @@ class Fit(Agreement, Calibration, Displayed):
         list of Study
         """
         rng = np.random.default_rng(seed)
-        if not prior:
-            chosen = rng.integers(len(self.draws["trait_scale"]), size=size)
-            draws = {name: values[chosen] for name, values in self.draws.items()}
-        elif self.priors is None:
-            raise DataError("An empirical-Bayes fit has no priors to draw from. Use fit_bayes.")
-        else:
-            draws = self.priors.sample(size, rng)
-            draws |= self.model.derived(draws, self.model.basis(np.array([self.model.centre])))
+        draws = prior_draws(self, size, rng) if prior else self.draws
+        chosen = np.arange(size) if prior else rng.integers(self.n_draws, size=size)
         return [
             replicate_study(self.model, self.study, {name: values[k] for name, values in draws.items()}, rng)
-            for k in range(size)
+            for k in chosen
         ]
 
     def _parts(self, prob: float = 0.95) -> list[str | pd.DataFrame]:
@@ -115,7 +611,15 @@ class Fit(Agreement, Calibration, Displayed):
             f"{self.label}: {study.new.name} against {study.reference.name}, {study.n_subjects:,} subjects",
             self.summary(prob),
             f"{percent(prob)} {self.interval_kind} intervals; SDs at a true value of "
-            f"{number(self.model.centre)} {study.reference.units}".strip()
+            f"{number(self.model.span.centre)} {study.reference.units}".strip()
             + ".",
             *([self.sampling.describe(), *self.sampling.problems()] if self.sampling else []),
         ]
+
+
+def prior_draws(fit: Fit, size: int, rng: np.random.Generator) -> dict[str, Floats]:
+    """Draws of every parameter from a fit's priors. One that the user fixed keeps its value."""
+    if fit.priors is None:
+        raise DataError("An empirical-Bayes fit has no priors to draw from. Use fit_bayes.")
+    fixed = {name: np.full(size, value) for name, value in fit.typical.items()}
+    return fit.model.with_derived(fit.priors.sample(size, rng, fixed))

@@ -1,12 +1,17 @@
 """Each subject's departures from a fit, in units of what the fit expects."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayes_methcomp.arrays import Floats, divide
-from bayes_methcomp.fit.estimates import Estimates
+from bayes_methcomp.arrays import Floats
 from bayes_methcomp.intervals.wald import least_squares
+
+if TYPE_CHECKING:
+    from bayes_methcomp.fit.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -21,26 +26,21 @@ class Piece:
 class Residuals:
     """The replicates of each method and the gap between them, which are independent given the true value."""
 
-    def __init__(self, fit: Estimates) -> None:
+    def __init__(self, fit: Fit) -> None:
         study, model, params = fit.study, fit.model, fit.typical
         pair = study.matched
-        self.levels = np.where(np.isnan(fit.levels), model.centre, fit.levels)
-        if (new_only := study.reference.count == 0).any():
-            centre = np.array(model.centre)
-            offset = study.new.mean - model.new_mean(params, model.mean_terms(centre))
-            guess = np.clip(centre + divide(offset, model.new_slope(params, centre)), model.low, model.high)
-            self.levels = np.where(new_only, guess, self.levels)
+        self.levels = np.where(study.reference.count > 0, fit.levels, model.rough_levels(study, params))
         new_time = study.lines["new"].time_mean
-        self.gap = pair.new - model.new_mean(params, model.mean_terms(pair.reference))
+        self.gap = pair.new - model.bias.mean(params, pair.reference)
         for _ in range(3):
             basis, slope = (
                 model.basis(self.levels, new_time),
-                model.new_slope(params, self.levels)[pair.subject],
+                model.bias.slope(params, self.levels)[pair.subject],
             )
-            replicate, effect = {}, {}
-            for role, component in (("reference", "reference"), ("new", model.new_component)):
-                replicate[role] = model.component_sd(component, params, basis) ** 2 + 0 * self.levels
-                effect[role] = model.effect_sd(role, params, basis) ** 2 + 0 * self.levels
+            replicate, effect = (
+                {role: sd(role, params, basis) ** 2 + 0 * self.levels for role in model.methods}
+                for sd in (model.replicate_sd, model.effect_sd)
+            )
             of_reference = (
                 replicate["reference"][pair.subject] * pair.reference_weight
                 + effect["reference"][pair.subject]
@@ -51,14 +51,14 @@ class Residuals:
             # mislead.
             gain = slope * of_reference / self.gap_sd**2
             self.gap_levels = pair.reference + gain * self.gap
-            if fit.estimator == "eb":
+            if not fit.record.weighted:
                 # An unweighted line can miss by many SDs where errors are small: no fault of the data.
-                terms = np.column_stack([np.ones(self.gap.size), self.gap_levels - model.centre])
+                terms = np.column_stack([np.ones(self.gap.size), self.gap_levels - model.span.centre])
                 miss = least_squares(terms / self.gap_sd[:, None], self.gap / self.gap_sd).estimate
                 self.gap = self.gap - terms @ miss
                 self.gap_levels = pair.reference + gain * self.gap
-            if model.design != "time":
-                self.levels[pair.subject] = model.shrunk(
+            if study.design != "time":
+                self.levels[pair.subject] = model.trait.shrunk(
                     params, self.gap_levels, of_reference * (1 - slope * gain)
                 )
 
@@ -66,9 +66,9 @@ class Residuals:
         self.replicate_sd, self.standardised = {}, {}
         for role, method in study.methods.items():
             variance, line = replicate[role], study.lines[role]
-            if model.design == "linked":
-                scale = params["proportional_bias"] if role == "new" else 1
-                variance = variance + (scale * model.component_sd("occasion", params, basis)) ** 2
+            if study.linked:
+                slope = model.methods[role].bias.slope(params, self.levels)
+                variance = variance + (slope * model.sds["occasion"](params, basis)) ** 2
             self.replicate_sd[role] = np.sqrt(variance)
             self.standardised[role] = line.residual / self.replicate_sd[role][method.subject]
             if (subject := np.flatnonzero(line.df > 0)).size:

@@ -8,8 +8,10 @@ import pandas as pd
 
 from bayes_methcomp.arrays import Floats
 
+# As ArviZ advises.
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+# Set by judgement: an error of this size in the log density moves no estimate by a tenth of its SD.
 MAX_QUADRATURE_ERROR = 0.05
 
 
@@ -41,9 +43,11 @@ class Sampling:
     diagnostics : pandas.DataFrame
         ``r_hat``, ``ess_bulk`` and ``ess_tail`` of each free parameter.
     stride : int
-        The two arrays below keep every `stride`-th draw of each chain.
-    log_likelihood, true_values : numpy.ndarray
-        Draws by subjects.
+        The arrays below keep every `stride`-th draw of each chain.
+    log_likelihood : numpy.ndarray or None
+        Draws by subjects, if their latent variables were integrated out.
+    latents : dict
+        Draws by subjects of ``true_value`` and, if they were sampled, of the other latent variables.
     """
 
     chains: int
@@ -52,8 +56,18 @@ class Sampling:
     statistics: dict[str, np.ndarray]
     diagnostics: pd.DataFrame
     stride: int
-    log_likelihood: Floats
-    true_values: Floats
+    log_likelihood: Floats | None
+    latents: dict[str, Floats]
+
+    @property
+    def true_values(self) -> Floats:
+        """Draws by subjects."""
+        return self.latents["true_value"]
+
+    @property
+    def r_hat(self) -> float:
+        """The largest."""
+        return self.diagnostics["r_hat"].max()
 
     @property
     def divergences(self) -> int:
@@ -63,7 +77,7 @@ class Sampling:
     def describe(self) -> str:
         """Return the diagnostics as a sentence."""
         return (
-            f"{self.divergences} divergences, largest R-hat {self.diagnostics['r_hat'].max():.3f}, "
+            f"{self.divergences} divergences, largest R-hat {self.r_hat:.3f}, "
             f"smallest bulk ESS {self.diagnostics['ess_bulk'].min():,.0f}."
         )
 

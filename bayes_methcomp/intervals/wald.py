@@ -9,6 +9,8 @@ from bayes_methcomp.arrays import Floats, Ints, divide
 
 # A normal variable's SD over its mean absolute value.
 HALF_NORMAL = np.sqrt(np.pi / 2)
+# Set by judgement: leaving out one cluster inflates its residuals at most tenfold.
+MAX_LEVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,17 @@ class Wald:
         n_terms, index = self.estimate.size, np.arange(size)
         radius = np.sqrt(n_terms * fdtri(n_terms, self.df, (index + 0.5) / size))
         if n_terms <= 2:
+            # Steps of the golden angle fill a disc evenly.
             angle = index * np.pi * (1 if n_terms == 1 else 3 - np.sqrt(5))
             direction = np.column_stack([np.cos(angle), np.sin(angle)])[:, :n_terms]
         else:
             direction = rng.standard_normal((size, n_terms))
             direction /= np.linalg.norm(direction, axis=1, keepdims=True)
         return self.estimate + rng.permutation(radius[:, None] * direction) @ matrix_root(self.covariance).T
+
+    def with_draws(self, size: int, rng: np.random.Generator) -> Floats:
+        """The estimate in row 0 and draws below it, so that one pass of arithmetic serves both."""
+        return np.vstack([self.estimate, self.draw(size, rng)])
 
 
 def matrix_root(covariance: Floats) -> Floats:
@@ -59,6 +66,11 @@ def least_squares(terms: Floats, values: Floats) -> Wald:
     return Wald(estimate, inverse * np.sum((values - terms @ estimate) ** 2) / df, df)
 
 
+def residual_squares(terms: Floats, values: Floats) -> float:
+    """The sum of squares that least squares leaves."""
+    return float(np.sum((values - terms @ least_squares(terms, values).estimate) ** 2))
+
+
 def from_influence(estimate: Floats, influence: Floats) -> Wald:
     """The jackknife covariance, given how far the estimates move when each unit is left out.
 
@@ -77,6 +89,6 @@ def robust_least_squares(terms: Floats, values: Floats, cluster: Ints | None = N
     reach = solve_scaled(terms.T @ terms, terms.T).T
     estimate = reach.T @ values
     cluster = np.arange(values.size) if cluster is None else cluster
-    leverage = np.minimum(np.bincount(cluster, np.sum(reach * terms, axis=1)), 0.9)
+    leverage = np.minimum(np.bincount(cluster, np.sum(reach * terms, axis=1)), MAX_LEVERAGE)
     moves = [np.bincount(cluster, column * (values - terms @ estimate)) for column in reach.T]
     return from_influence(estimate, np.column_stack(moves) / (1 - leverage)[:, None])

@@ -2,7 +2,9 @@
 
 `table` has a row per node, as `weight_table` lays it out. `data` has a row per subject: its number
 of readings, its number of reference readings, then its products of statistics. `windows` holds each
-subject's first row and the row after its last. `df` is zero for normal errors.
+subject's first row and the row after its last. The error law comes as `ErrorLaw.for_kernels` gives
+it: `df` is zero unless it is Student's, and `mixture` is None if it has a closed form, in which case
+Numba compiles none of the code for it.
 """
 
 import numpy as np
@@ -11,6 +13,7 @@ from numba import njit
 from bayes_methcomp.arrays import Floats, Ints
 from bayes_methcomp.model.cache import cached
 
+# The width of the default model's table.
 PLAIN_COLUMNS = 10
 # Reordering sums is safe here; assuming away infinities and NaNs is not.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
@@ -27,6 +30,7 @@ def _log_integrand(
     data: Floats,
     windows: Ints,
     df: float,
+    mixture: Floats | None,
     subject: int,
     logs: Floats,
     penalties: Floats,
@@ -41,7 +45,10 @@ def _log_integrand(
         penalty = 0.0
         for column in range(2, columns):
             penalty += table[row, np.uint64(column)] * data[subject, np.uint64(column)]
-        if df > 0:
+        if mixture is not None:
+            penalties[node] = penalty
+            penalty = -2 * _mixed(mixture, data[subject, 0], penalty)[0]
+        elif df > 0:
             penalties[node] = np.log(1 + penalty / df)
             penalty = (df + data[subject, 0]) * penalties[node]
         logs[node] = table[row, 0] + table[row, 1] * data[subject, 1] - penalty / 2
@@ -67,6 +74,15 @@ def _exponentiate(logs: Floats, size: int, peak: float, masses: Floats) -> float
 
 
 @_inlined
+def _mixed(mixture: Floats, count: float, penalty: float) -> tuple[float, Floats]:
+    """The log density summed over a mixture's scales, and each scale's share of it."""
+    logs = mixture[0] + count * mixture[1] - penalty * mixture[2]
+    peak = logs.max()
+    total = _exponentiate(logs, logs.size, peak, logs)
+    return peak + np.log(total), logs / total
+
+
+@_inlined
 def _scratch(windows: Ints) -> tuple[Floats, Floats, Floats]:
     size = 1
     for subject in range(windows.shape[0]):
@@ -76,23 +92,26 @@ def _scratch(windows: Ints) -> tuple[Floats, Floats, Floats]:
 
 @cached
 @_compiled
-def total_and_gradient(table: Floats, data: Floats, windows: Ints, df: float) -> tuple[float, Floats, float]:
-    """Return the log-likelihood of all subjects, and its gradient in the table and in `df`."""
+def total_and_gradient(
+    table: Floats, data: Floats, windows: Ints, df: float, mixture: Floats | None
+) -> tuple[float, Floats, float, Floats]:
+    """Return the log-likelihood of all subjects, and its gradient in the table, `df` and the mixture."""
     # With its sizes known, the default model's loops are unrolled.
     if table.shape[1] == PLAIN_COLUMNS and df == 0:
-        return _total_and_gradient(table, data, windows, 0.0, PLAIN_COLUMNS)
-    return _total_and_gradient(table, data, windows, df, table.shape[1])
+        return _total_and_gradient(table, data, windows, 0.0, mixture, PLAIN_COLUMNS)
+    return _total_and_gradient(table, data, windows, df, mixture, table.shape[1])
 
 
 @_inlined
 def _total_and_gradient(
-    table: Floats, data: Floats, windows: Ints, df: float, columns: int
-) -> tuple[float, Floats, float]:
+    table: Floats, data: Floats, windows: Ints, df: float, mixture: Floats | None, columns: int
+) -> tuple[float, Floats, float, Floats]:
     logs, penalties, masses = _scratch(windows)
     gradient = np.zeros(table.shape)
+    mixture_gradient = np.zeros((3, 0) if mixture is None else mixture.shape)
     log_likelihood = df_gradient = 0.0
     for subject in range(data.shape[0]):
-        size, peak = _log_integrand(table, data, windows, df, subject, logs, penalties, columns)
+        size, peak = _log_integrand(table, data, windows, df, mixture, subject, logs, penalties, columns)
         total = _exponentiate(logs, size, peak, masses)
         log_likelihood += peak + np.log(total)
         first = np.uint64(windows[subject, 0])
@@ -100,30 +119,43 @@ def _total_and_gradient(
             row, share = first + np.uint64(node), masses[node] / total
             gradient[row, 0] += share
             gradient[row, 1] += share * data[subject, 1]
+            # The derivative in the penalty, which is linear in the table's other columns.
             pull = -share / 2
-            if df > 0:
+            if mixture is not None:
+                shares = share * _mixed(mixture, data[subject, 0], penalties[node])[1]
+                mixture_gradient[0] += shares
+                mixture_gradient[1] += shares * data[subject, 0]
+                mixture_gradient[2] -= shares * penalties[node]
+                pull = -np.sum(shares * mixture[2])
+            elif df > 0:
                 ease = np.exp(-penalties[node])
                 exponent = (df + data[subject, 0]) / df
                 df_gradient += pull * (penalties[node] - exponent * (1 - ease))
                 pull *= exponent * ease
             for column in range(2, columns):
                 gradient[row, np.uint64(column)] += pull * data[subject, np.uint64(column)]
-    return log_likelihood, gradient, df_gradient
+    return log_likelihood, gradient, df_gradient, mixture_gradient
 
 
 @cached
 @_compiled
 def by_subject(
-    tables: Floats, data: Floats, windows: Ints, dfs: Floats, uniforms: Floats, normals: Floats
+    tables: Floats,
+    data: Floats,
+    windows: Ints,
+    dfs: Floats,
+    mixtures: Floats | None,
+    uniforms: Floats,
+    normals: Floats,
 ) -> Floats:
     """For each table and subject: the log-likelihood, and a draw of the position in its window."""
     logs, penalties, masses = _scratch(windows)
     results = np.empty((2, tables.shape[0], data.shape[0]))
     for draw in range(tables.shape[0]):
-        table = tables[draw]
+        table, mixture = tables[draw], None if mixtures is None else mixtures[draw]
         for subject in range(data.shape[0]):
             size, peak = _log_integrand(
-                table, data, windows, dfs[draw], subject, logs, penalties, table.shape[1]
+                table, data, windows, dfs[draw], mixture, subject, logs, penalties, table.shape[1]
             )
             total = _exponentiate(logs, size, peak, masses)
             results[0, draw, subject] = peak + np.log(total)
@@ -134,7 +166,7 @@ def by_subject(
                 square += node * node * masses[node] / total
                 below += masses[node] / total
                 chosen += below < uniforms[draw, subject]
-            # Blur the chosen node, then shrink back so that mean and variance stay exact.
+            # Blur the chosen node by half a step, then shrink back so that mean and variance stay exact.
             variance = max(square - mean**2, 0.0)
             blurred = chosen + normals[draw, subject] / 2
             results[1, draw, subject] = mean + (blurred - mean) * np.sqrt(variance / (variance + 0.25))
@@ -143,16 +175,18 @@ def by_subject(
 
 @cached
 @_compiled
-def extents(tables: Floats, data: Floats, windows: Ints, dfs: Floats, depth: float) -> Floats:
+def extents(
+    tables: Floats, data: Floats, windows: Ints, dfs: Floats, mixtures: Floats | None, depth: float
+) -> Floats:
     """For each subject, over all tables: the first and last node that matter, and the sharpest bend."""
     logs, penalties, masses = _scratch(windows)
     results = np.zeros((3, data.shape[0]))
     results[0] = np.inf
     for draw in range(tables.shape[0]):
-        table = tables[draw]
+        table, mixture = tables[draw], None if mixtures is None else mixtures[draw]
         for subject in range(data.shape[0]):
             size, peak = _log_integrand(
-                table, data, windows, dfs[draw], subject, logs, penalties, table.shape[1]
+                table, data, windows, dfs[draw], mixture, subject, logs, penalties, table.shape[1]
             )
             total = _exponentiate(logs, size, peak, masses)
             bend = 0.0

@@ -1,8 +1,9 @@
-"""A subject's likelihood given its true value, as a table shared by subjects of like design.
+"""A subject's likelihood given its true value, as a table shared by subjects of like pattern.
 
 Given the true value, readings are jointly normal, so their log density is a weighted sum of a few
-products of sufficient statistics. The weights, one row per true value and design, hold every
-parameter and every logarithm. The products, one row per subject, hold the data.
+products of sufficient statistics. The weights, one row per true value and pattern, hold every
+parameter and every logarithm. The products, one row per subject, hold the data. A subject's
+pattern is its numbers of readings and, if they have any, their times.
 """
 
 from collections.abc import Callable
@@ -11,14 +12,28 @@ from typing import Any
 import numpy as np
 
 from bayes_methcomp.arrays import Floats, Tensor
-from bayes_methcomp.model.model import Model, Values
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.error_law import NormalErrors
+from bayes_methcomp.model.parts.movement import Occasions, Steady, Trend
 from bayes_methcomp.study.readings import Readings
 from bayes_methcomp.study.study import Study
 
 type Product = tuple[str, str]
 
-# A normal curve narrower than this share of the grid's step would slip between the nodes.
+# A normal curve narrower than this share of the grid's step would slip between the nodes. The
+# trapezoid rule's error is 2 exp(-2 pi^2 share^2), which is 0.2% here.
 NARROWEST = 0.6
+
+
+def can_collapse(model: Model) -> bool:
+    """Whether a subject's readings are normal given its true value and scale, as the table needs."""
+    steady = isinstance(model.movement, Steady)
+    # A movement is not scaled with the errors, and does not stay normal through a curve.
+    if not steady and not (isinstance(model.errors, NormalErrors) and model.bias.straight):
+        return False
+    # The reference's effect needs the curve's slope, which the basis does not hold.
+    return model.bias.straight or not model.methods["reference"].effect.present
 
 
 class Quadratic:
@@ -53,55 +68,59 @@ class Quadratic:
                 self.add(2 * scaled * terms[second], first, second)
 
     def integrate(self, effect: str) -> None:
-        """Integrate out a standard normal effect, by completing the square."""
+        """Integrate out a standard normal effect, by completing the square.
+
+        With z the effect, the form holds ``a z^2 + 2 z b``, where b is linear in the statistics. Adding
+        z's own ``z^2`` and integrating leaves ``-b^2 / (1 + a)``, and ``1 + a`` in the determinant.
+        """
         if (effect, effect) not in self.weights:
             return
         precision = 1 + self.weights.pop((effect, effect))
-        linked = [key for key in self.weights if effect in key]
-        terms = {key[key[0] == effect]: self.weights.pop(key) / 2 for key in linked}
-        self.add_square(-1 / precision, terms)
+        partners = {}
+        for first, second in [key for key in self.weights if effect in key]:
+            partners[second if first == effect else first] = self.weights.pop((first, second)) / 2
+        self.add_square(-1 / precision, partners)
         self.determinant = self.determinant * precision
 
 
 def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
-    """Return each subject's sufficient statistics and design, and the origins of the readings."""
+    """Return each subject's sufficient statistics and pattern, and the origins of the readings."""
     # Measuring from the middle keeps the expanded squares from cancelling.
     new_origin = float(np.median(study.new.value)) if study.new.value.size else 0.0
-    origins = {"reference": model.centre, "new": new_origin}
+    origins = {"reference": model.span.centre, "new": new_origin}
     data: dict[str, Floats] = {"one": np.ones(study.n_subjects)}
-    design: dict[str, Floats] = {}
+    pattern: dict[str, Floats] = {}
 
     def describe(name: str, method: Readings, origin: float) -> None:
-        design[f"{name}_count"] = method.count.astype(float)
+        pattern[f"{name}_count"] = method.count.astype(float)
         data[f"{name}_mean"] = np.where(method.count > 0, method.mean - origin, 0)
         data[f"{name}_squares"] = method.sum_of_squares
 
     for index, (role, method) in enumerate(study.methods.items()):
-        if model.design == "linked":
+        if isinstance(model.movement, Occasions):
             paired = study.pairs[index]
             describe(f"paired_{role}", paired, origins[role])
             keys = [part.replicate * study.n_subjects + part.subject for part in (method, paired)]
             method = method.select(~np.isin(keys[0], keys[1]))
         describe(role, method, origins[role])
-        if model.design == "time":
+        if isinstance(model.movement, Trend):
             line = study.lines[role]
             data |= {f"{role}_squares": line.squares, f"{role}_slope": line.slope}
-            design |= {f"{role}_time": line.time_mean, f"{role}_time_squares": line.time_squares}
-    if model.design == "linked":
-        reference, new = study.pairs
-        data["paired_products"] = reference.total(reference.centred(reference.value) * new.centred(new.value))
-    if model.design == "time":
+            pattern |= {f"{role}_time": line.time_mean, f"{role}_time_squares": line.time_squares}
+    if isinstance(model.movement, Occasions):
+        data["paired_products"] = study.paired_products
+    if isinstance(model.movement, Trend):
         # Subjects seldom share their times, and so their rows; the table is then cheaper with the data in it.
-        design |= {name: data.pop(name) for name in list(data) if name != "one"}
+        pattern |= {name: data.pop(name) for name in list(data) if name != "one"}
     if _count_is_data(model):
-        data["root_count"] = np.sqrt(design.pop("reference_count"))
+        data["root_count"] = np.sqrt(pattern.pop("reference_count"))
         data["reference_mean"] = data["reference_mean"] * data["root_count"]
-    return data, design, {f"{role}_origin": np.array(origin) for role, origin in origins.items()}
+    return data, pattern, {f"{role}_origin": np.array(origin) for role, origin in origins.items()}
 
 
 def _count_is_data(model: Model) -> bool:
     """Whether subjects with different numbers of reference readings can share rows of the table."""
-    return model.design == "plain" and model.subject_effect != "both"
+    return isinstance(model.movement, Steady) and not model.methods["reference"].effect.present
 
 
 def weight_table(
@@ -112,24 +131,20 @@ def weight_table(
     Column 0 is the log of all that is free of data, and column 1 that log per reference reading.
     """
     form = Quadratic(xp, basis)
-    variance = {
-        role: model.component_sd(component, params, basis, xp) ** 2
-        for role, component in (("reference", "reference"), ("new", model.new_component))
-    }
-    if model.subject_effect == "none":
+    variance = {role: model.replicate_sd(role, params, basis, xp) ** 2 for role in model.methods}
+    if not model.has_effect:
         # Only an error seen through one reading can shrink this far; the grid is then refined.
         slope = params.get("proportional_bias", params.get("curve_slope", 0.0))
         variance["new"] = xp.maximum(variance["new"], (NARROWEST * slope * basis["step"]) ** 2)
-    means = {"reference": basis["x"], "new": model.new_mean(params, basis)}
 
     def miss(role: str, statistic: str) -> dict[str, Tensor]:
         """A mean reading less what the true value and the subject effect explain."""
-        terms = {statistic: 1.0, "one": basis[f"{role}_origin"] - means[role]}
-        if model.subject_effect in (role, "both"):
+        terms = {statistic: 1.0, "one": basis[f"{role}_origin"] - model.methods[role].bias(params, basis)}
+        if model.methods[role].effect.present:
             terms[f"{role}_effect"] = -model.effect_sd(role, params, basis, xp)
         return terms
 
-    if model.design == "linked":
+    if isinstance(model.movement, Occasions):
         variance = _add_pairs(form, model, params, basis, variance, miss)
     per_reference_reading: Tensor = 0.0
     for role, role_variance in variance.items():
@@ -139,9 +154,9 @@ def weight_table(
             form.add_square(precision, {"reference_mean": 1.0, "root_count": terms["one"]})
             per_reference_reading = -xp.log(role_variance) / 2
             continue
-        if model.design == "time":
+        if isinstance(model.movement, Trend):
             scale = params["proportional_bias"] if role == "new" else 1.0
-            trend = {"one": -scale * model.trend_mean(params, basis), "trend": -scale * params["trend_sd"]}
+            trend = {"one": -scale * Trend.mean(params, basis), "trend": -scale * params["trend_sd"]}
             form.add_square(basis[f"{role}_time_squares"] * precision, {f"{role}_slope": 1.0} | trend)
             if role == "new":  # The reference's mean time is zero by definition.
                 terms = _combine(terms, trend, basis["new_time"])
@@ -150,7 +165,7 @@ def weight_table(
     for effect in ("reference_effect", "new_effect", "trend"):
         form.integrate(effect)
     log_determinant = form.log_determinant + xp.log(form.determinant)
-    constant = basis["log_step"] + model.trait_log_density(params, basis, xp) - log_determinant / 2
+    constant = basis["log_step"] + model.trait.log_density(params, basis, xp) - log_determinant / 2
     products = sorted(form.weights)
     return [constant, per_reference_reading, *(form.weights[product] for product in products)], products
 
@@ -168,7 +183,8 @@ def _add_pairs(
     Returns the variances of the readings that have no partner.
     """
     slope, count = params["proportional_bias"], basis["paired_reference_count"]
-    swing = model.component_sd("occasion", params, basis, form.xp) ** 2
+    swing = model.sds["occasion"](params, basis, form.xp) ** 2
+    # The bivariate normal's regression of the new reading on the reference's, and what it leaves.
     marginal = variance["reference"] + swing
     gain = slope * swing / marginal
     conditional = variance["new"] + slope * gain * variance["reference"]
@@ -184,11 +200,3 @@ def _add_pairs(
 
 def _combine(first: Values, second: Values, factor: Tensor) -> dict[str, Tensor]:
     return dict(first) | {name: first.get(name, 0.0) + factor * term for name, term in second.items()}
-
-
-def log_normaliser(count: Tensor, degrees_of_freedom: Tensor, gammaln: Any, xp: Any = np) -> Tensor:
-    """The constant of a normal or, given degrees of freedom, a Student t density of `count` readings."""
-    if degrees_of_freedom is None:
-        return -count / 2 * np.log(2 * np.pi)
-    df = degrees_of_freedom
-    return gammaln((df + count) / 2) - gammaln(df / 2) - count / 2 * xp.log(df * np.pi)

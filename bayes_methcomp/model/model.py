@@ -1,247 +1,148 @@
-"""The measurement model: its parts, and its curves as functions of named parameters.
-
-Each formula is written once for NumPy and PyTensor alike. Whatever depends on the true value but
-not on a parameter is computed beforehand by `Model.basis`, so that a compiled graph holds no data.
-"""
-
-from __future__ import annotations
+"""The measurement model: its parts, and what is computed from several of them at once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayes_methcomp.arrays import Floats, Tensor
-from bayes_methcomp.model.shapes import Warp, contrasts, fractional_terms, ramps
+from bayes_methcomp.arrays import Floats, Tensor, divide
+from bayes_methcomp.model.parts.base import Latents, Part, Span, Values
+from bayes_methcomp.model.parts.bias import Bias
+from bayes_methcomp.model.parts.effect import Effect
+from bayes_methcomp.model.parts.error_law import ErrorLaw
+from bayes_methcomp.model.parts.movement import Movement
+from bayes_methcomp.model.parts.sd import SdForm
+from bayes_methcomp.model.parts.trait import Trait
+from bayes_methcomp.study.study import Study
 
-type Values = Mapping[str, Tensor]
 
-# The power of the SD that is linear in the form's terms; 0 stands for the logarithm.
-SD_LINKS = {"constant": 1, "linear": 1, "power": 0, "constant+proportional": 2, "fractional": 1}
+@dataclass(frozen=True)
+class MethodModel:
+    """One method's parts. `component` names the SD curve of the error that varies between its readings."""
+
+    bias: Bias
+    component: str
+    effect: Effect
 
 
 @dataclass(frozen=True)
 class Model:
-    """The chosen parts, and the constants that place them on one study's scale."""
+    """The parts, placed on one study's scale. `sds` has a curve for each source of variation, by name."""
 
-    low: float
-    centre: float
-    high: float
-    design: str = "plain"
-    trait: str = "normal"
-    sd: str = "linear"
-    errors: str = "normal"
-    subject_effect: str = "none"
-    bias: str = "linear"
-    reference_rounding_sd: float = 0.0
-    new_rounding_sd: float = 0.0
-    typical_trend: float = 0.0
-    trait_warp: Warp = Warp(0.0, np.inf)
-    trait_knots: tuple[float, ...] = ()
-    bias_knots: tuple[float, ...] = ()
-    powers: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    span: Span
+    trait: Trait
+    movement: Movement
+    errors: ErrorLaw
+    methods: Mapping[str, MethodModel]
+    sds: Mapping[str, SdForm]
 
     @property
-    def structure(self) -> tuple[str, ...]:
-        """Everything that changes the formulas, as opposed to their constants."""
-        return self.design, self.trait, self.sd, self.errors, self.subject_effect, self.bias
+    def bias(self) -> Bias:
+        """The new method's."""
+        return self.methods["new"].bias
 
     @property
-    def new_component(self) -> str:
-        """Name of the new method's error that varies from reading to reading."""
-        return "new" if self.subject_effect == "none" else "new_replicate"
+    def sd_form(self) -> SdForm:
+        """One of the SD curves, which are all of one kind."""
+        return self.sds["reference"]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the new method has a subject effect."""
+        return self.methods["new"].effect.present
 
     @property
     def components(self) -> list[str]:
-        """The sources of variation that each have an SD curve."""
-        effect = [] if self.subject_effect == "none" else ["subject_effect"]
-        return ["reference", self.new_component, *effect, *(["occasion"] if self.design == "linked" else [])]
+        """The sources of variation. `sds` may also have a curve for a method's total."""
+        own = [method.component for method in self.methods.values()]
+        return [*own, *["subject_effect"] * self.has_effect, *self.movement.components]
 
-    def fractional(self, x: Floats, powers: tuple[float, ...]) -> list[Floats]:
-        """Fractional polynomial terms that are zero at the centre."""
-        # Powers need positive values, so a range that reaches zero is shifted clear of it.
-        shift = 0 if self.low > 0 else (self.high - self.low) / 10 - self.low
-        scaled = np.maximum(x + shift, (self.low + shift) / 2) / (self.centre + shift)
-        at_centre = fractional_terms(np.ones(()), powers)
-        return [term - zero for term, zero in zip(fractional_terms(scaled, powers), at_centre, strict=True)]
+    @property
+    def parts(self) -> list[Part]:
+        """Every part, in the order of their parameters."""
+        of_methods = [part for method in self.methods.values() for part in (method.bias, method.effect)]
+        sds = [self.sds[name] for name in self.components]
+        return [*of_methods, *sds, self.trait, self.errors, self.movement]
 
-    def sd_terms(self, component: str, x: Floats) -> dict[str, Floats]:
-        """The terms of an SD curve, zero at the centre, by the name of their coefficient."""
-        name = f"{component}_sd_slope"
-        match self.sd:
-            case "constant":
-                return {}
-            case "linear":
-                return {name: x - self.centre}
-            case "power":
-                return {name: np.log(np.maximum(x, self.low / 2) / self.centre)}
-            case "constant+proportional":
-                return {name: np.maximum(x, 0) ** 2 - self.centre**2}
-        terms = self.fractional(x, self.powers[component])
-        return {f"{name}_{k}": term for k, term in enumerate(terms, 1)}
-
-    def mean_terms(self, x: Floats) -> dict[str, Floats]:
-        """The terms of the new method's mean reading, by the name of their coefficient."""
-        if self.bias == "linear":
-            return {"differential_bias": np.ones(()), "proportional_bias": x}
-        if self.bias == "fractional":
-            terms = self.fractional(x, self.powers["bias"])
-        else:
-            terms = _zeroed_ramps(x, self.centre, self.bias_knots)[0]
-        return {"curve_centre": np.ones(())} | {f"curve_weight_{k}": term for k, term in enumerate(terms, 1)}
-
-    def trait_terms(self, x: Floats) -> dict[str, Floats]:
-        """The true value on the scale where the trait is normal, in pieces if its shape is free."""
-        warped = self.trait_warp(x)
-        terms = {"trait_log_stretch": np.log(self.trait_warp.stretch(x))}
-        if not self.trait_knots:
-            return terms | {"trait_warped": warped}
-        middle = float(self.trait_warp(np.array(self.centre)))
-        for k, (piece, slope) in enumerate(
-            zip(*_zeroed_ramps(warped, middle, self.trait_knots), strict=True)
-        ):
-            terms |= {f"trait_piece_{k}": piece, f"trait_piece_slope_{k}": slope}
-        return terms | {"trait_middle": np.array(middle)}
-
-    def basis(self, x: Floats, new_time: Floats | float = 0.0) -> dict[str, Floats]:
-        """Everything the formulas need of these true values. Constants have no dimension.
+    def basis(self, x: Tensor, new_time: Floats | float = 0.0, xp: Any = np) -> dict[str, Tensor]:
+        """Every part's terms at these true values. Constants have no dimension.
 
         If the new method was used `new_time` later, its SDs are taken at the level typical by then.
         """
-        basis = {
-            "x": x,
-            "centre": np.array(self.centre),
-            "reference_floor": np.array(self.reference_rounding_sd),
-            "new_floor": np.array(self.new_rounding_sd),
-            "new_replicate_floor": np.array(self.new_rounding_sd),
-        }
-        for component in dict.fromkeys([*self.components, "new"]):
-            basis |= self.sd_terms(
-                component, x if component == "reference" else x + self.typical_trend * new_time
-            )
-            for end, level in (("low", self.low), ("high", self.high)):
-                terms = self.sd_terms(component, np.array(level))
-                basis |= {f"{name}@{end}": np.array(term) for name, term in terms.items()}
-        return basis | self.mean_terms(x) | self.trait_terms(x)
+        basis = {"centre": self.span.centre}
+        for name, sd in self.sds.items():
+            basis |= sd.terms(x if name == "reference" else x + self.movement.typical(new_time), xp)
+        for method in self.methods.values():
+            basis |= method.bias.terms(x, xp)
+        return basis | self.trait.terms(x, xp)
 
-    def component_sd(self, component: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
-        """SD of one source of variation."""
-        at_centre, link = params[f"{component}_sd"], SD_LINKS[self.sd]
-        names = list(self.sd_terms(component, np.array(self.centre)))
+    def with_derived(self, free: Values, basis: Values | None = None, xp: Any = np) -> dict[str, Tensor]:
+        """Every parameter, from those that have priors. Only the basis's constants are used."""
+        params, basis = dict(free), basis or self.basis(np.array(self.span.centre))
+        for part in self.parts:
+            params |= part.derived(free, basis, xp)
+        return params
 
-        def change(end: str = "") -> Tensor:
-            return sum(params[name] * basis[name + end] for name in names)
+    def replicate_sd(self, role: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
+        """SD of the error that varies between a subject's readings by one method."""
+        return self.sds[self.methods[role].component](params, basis, xp)
 
-        rounding = basis.get(f"{component}_floor", 0.0)
-        if not names:
-            return xp.maximum(at_centre, rounding)
-        if link == 0:
-            return xp.maximum(at_centre * xp.exp(change()), rounding)
-        # Beyond the observed range, a falling curve stops at half its value at the range's end.
-        start = at_centre**link
-        lowest = (start + xp.minimum(change("@low"), change("@high"))) / 2**link
-        floor = xp.maximum(xp.maximum(lowest, start / 1000**link), rounding**link)
-        powered = xp.maximum(start + change(), floor)
-        return powered if link == 1 else xp.sqrt(powered)
+    def effect_sd(self, role: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
+        """SD of the error that they share."""
+        return self.methods[role].effect(self, params, basis, xp)
 
-    def slope_from_ratio(
-        self, component: str, at_centre: Tensor, ratio: Tensor, basis: Values, xp: Any = np
-    ) -> Tensor:
-        """The coefficient that makes the SD at the top of the range `ratio` times that at the bottom."""
-        link = SD_LINKS[self.sd]
-        low, high = (basis[f"{component}_sd_slope@{end}"] for end in ("low", "high"))
-        if link == 0:
-            return xp.log(ratio) / (high - low)
-        return at_centre**link * (ratio**link - 1) / (high - ratio**link * low)
-
-    def derived(self, free: Values, basis: Values, xp: Any = np) -> dict[str, Tensor]:
-        """The curves' coefficients, from the parameters that have priors."""
-        derived = {
-            f"{name}_sd_slope": self.slope_from_ratio(
-                name, free[f"{name}_sd"], free[f"{name}_sd_ratio"], basis, xp
-            )
-            for name in self.components
-            if self.sd != "constant"
-        }
-        if self.errors == "student":
-            derived["degrees_of_freedom"] = 2 + free["excess_degrees_of_freedom"]
-        if self.bias == "monotone":
-            weights = piece_weights("curve_shape", len(self.bias_knots) + 1, free, xp)
-            derived |= {
-                f"curve_weight_{k}": free["curve_slope"] * weight for k, weight in enumerate(weights, 1)
-            }
-        return derived
-
-    def effect_sd(self, method: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
-        """SD of the error that all of a subject's readings by one method share."""
-        if self.subject_effect not in (method, "both"):
-            return 0.0
-        sd = self.component_sd("subject_effect", params, basis, xp)
-        return sd if method == "new" else sd / xp.abs(params["proportional_bias"])
-
-    def total_sd(self, method: str, params: Values, basis: Values) -> Floats:
+    def total_sd(self, role: str, params: Values, basis: Values) -> Floats:
         """SD of one reading about its method's mean at the true value."""
-        if method == "new" and "new_sd" in params:
-            return self.component_sd("new", params, basis) + 0 * basis["x"]
-        component = self.new_component if method == "new" else "reference"
-        replicate, effect = self.component_sd(component, params, basis), self.effect_sd(method, params, basis)
-        return np.sqrt(replicate**2 + effect**2) + 0 * basis["x"]
+        if role not in self.components and f"{role}_sd" in params:
+            return self.sds[role](params, basis) + 0 * basis["x"]
+        variance = self.replicate_sd(role, params, basis) ** 2 + self.effect_sd(role, params, basis) ** 2
+        return np.sqrt(variance) + 0 * basis["x"]
 
-    def new_mean(self, params: Values, basis: Values) -> Tensor:
-        """The new method's mean reading."""
-        return sum(params[name] * basis[name] for name in self.mean_terms(np.array(self.centre)))
+    def readings(
+        self, study: Study, params: Values, x: Tensor, latent: Latents, xp: Any = np
+    ) -> dict[str, tuple[Tensor, Tensor]]:
+        """The mean and SD of each method's readings, which are normal given the latent variables.
 
-    def new_slope(self, params: Values, x: Floats) -> Floats:
-        """Change in the new method's mean reading per unit of the true value."""
-        if self.bias == "linear":
-            return params["proportional_bias"] + 0 * x
-        step = 1e-6 * (self.high - self.low)
-        above, below = (self.new_mean(params, self.mean_terms(x + sign * step)) for sign in (1, -1))
-        return (above - below) / (2 * step)
+        Subjects are on the last axis of `x`. This is the whole model; the collapsed engine integrates it.
+        """
+        basis = self.basis(x, study.lines["new"].time_mean, xp)
+        scale = self.errors.draw_scale(params, latent, xp) + 0 * x
+        current = x[..., study.table["subject"].to_numpy()]
+        current = current + self.movement.draw(self, study, params, basis, latent, xp)
+        moments = {}
+        for role, rows in study.rows.items():
+            method, subject = self.methods[role], study.methods[role].subject
+            mean = method.bias.mean(params, current[..., rows], xp)
+            if method.effect.present:
+                effect = scale * self.effect_sd(role, params, basis, xp) * latent(f"{role}_effect_score")
+                mean = mean + effect[..., subject]
+            moments[role] = mean, (scale * self.replicate_sd(role, params, basis, xp))[..., subject]
+        return moments
 
-    def trait_score(self, params: Values, basis: Values, xp: Any = np) -> tuple[Tensor, Tensor]:
-        """The true value's normal score, and that score's slope on the warped scale."""
-        scale = params["trait_scale"]
-        if not self.trait_knots:
-            return (basis["trait_warped"] - params["trait_location"]) / scale, 1 / scale
-        weights = piece_weights("trait_shape", len(self.trait_knots) + 1, params, xp)
-        bent = sum(weight / scale * basis[f"trait_piece_{k}"] for k, weight in enumerate(weights))
-        slope = sum(weight / scale * basis[f"trait_piece_slope_{k}"] for k, weight in enumerate(weights))
-        return bent + (basis["trait_middle"] - params["trait_location"]) / scale, slope
+    def rough_levels(self, study: Study, params: Values) -> Floats:
+        """Each subject's reference mean, or else the level in the span that its new mean implies."""
+        span = self.span
+        offset = study.new.mean - self.bias.mean(params, span.centre)
+        implied = span.centre + divide(offset, self.bias.slope(params, span.centre))
+        return np.where(
+            study.reference.count > 0, study.reference.mean, np.clip(implied, span.low, span.high)
+        )
 
-    def trait_log_density(self, params: Values, basis: Values, xp: Any = np) -> Tensor:
-        """Log density of the true value in the population."""
-        score, slope = self.trait_score(params, basis, xp)
-        return xp.log(slope) - score**2 / 2 - basis["trait_log_stretch"] - np.log(2 * np.pi) / 2
+    def rough_true_values(self, study: Study, params: Values) -> tuple[Floats, Floats]:
+        """Those levels, kept within the trait's support, and the SD of each one's error."""
+        level, count = self.rough_levels(study, params), study.reference.count
+        basis, slope = self.basis(level), abs(self.bias.slope(params, self.span.centre))
+        sd = np.where(
+            count > 0,
+            self.total_sd("reference", params, basis) / np.sqrt(np.maximum(count, 1)),
+            np.minimum(self.total_sd("new", params, basis) / slope, self.span.width),
+        )
+        return np.maximum(level, sd / 2) if self.trait.needs_positive else level, sd
 
-    def trait_quantiles(self, params: Mapping[str, float], scores: Floats) -> Floats:
-        """The true values that have these normal scores, under one set of parameters."""
-        spread = params["trait_scale"] * np.sinh(np.linspace(-4, 4, 801))
-        x = self.trait_warp.inverse(params["trait_location"] + spread)
-        return np.interp(scores, self.trait_score(params, self.trait_terms(x))[0], x)
-
-    def shrunk(self, params: Values, levels: Floats, variance: Floats) -> Floats:
-        """Pull estimates of true values toward the population, each as far as its error variance warrants."""
-        warp, spread = self.trait_warp, params["trait_scale"] ** 2
-        keep = spread / (spread + variance / np.maximum(warp.stretch(levels), 1e-100) ** 2)
-        return warp.inverse(params["trait_location"] + keep * (warp(levels) - params["trait_location"]))
-
-    def trend_mean(self, params: Values, basis: Values) -> Tensor:
-        """Mean change per unit of time among subjects at this true value."""
-        return params["trend_mean"] + params["trend_on_level"] * (basis["x"] - basis["centre"])
-
-
-def piece_weights(name: str, n_pieces: int, params: Values, xp: Any = np) -> list[Tensor]:
-    """Positive weights with geometric mean one, from the shape parameters `name_1`, `name_2`, ..."""
-    return [
-        xp.exp(sum(float(loading) * params[f"{name}_{k}"] for k, loading in enumerate(row, 1)))
-        for row in contrasts(n_pieces)
-    ]
-
-
-def _zeroed_ramps(x: Floats, middle: float, knots: tuple[float, ...]) -> tuple[list[Floats], list[Floats]]:
-    pieces, slopes = ramps(x, knots)
-    return [
-        piece - zero for piece, zero in zip(pieces, ramps(np.array(middle), knots)[0], strict=True)
-    ], slopes
+    def describe_curves(self) -> str:
+        """The mean and the SDs, for a methods paragraph."""
+        return (
+            f"the new method's mean as {self.bias.sentence} the true value and each error SD as "
+            f"{self.sd_form.sentence}"
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,18 @@ type Prior = Normal | LogNormal | Gamma
 FAMILIES = {family.__name__: family for family in (Normal, LogNormal, Gamma)}
 
 
+def as_json(value: Any) -> Any:
+    """For `json.dumps`: a prior with its family, or NumPy's numbers as plain ones."""
+    return (
+        {"family": type(value).__name__} | vars(value) if type(value) in FAMILIES.values() else value.tolist()
+    )
+
+
+def from_json(fields: dict[str, Any]) -> Any:
+    """For `json.loads`: the reverse."""
+    return FAMILIES[fields.pop("family")](**fields) if "family" in fields else fields
+
+
 @dataclass(frozen=True, repr=False)
 class Priors(Displayed):
     """The prior of each free parameter of a Bayesian fit.
@@ -122,10 +135,22 @@ class Priors(Displayed):
             rows[label] = [*prior.quantile(np.array([0.5, 0.025, 0.975])), text]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "lower", "upper", "prior"])
 
-    def sample(self, size: int, rng: np.random.Generator) -> dict[str, Floats]:
-        """Return draws of the free parameters."""
-        draws = {name: prior.quantile(rng.random(size)) for name, prior in self.distributions.items()}
-        if "differential_bias" in draws:
+    def constants(self) -> dict[str, float]:
+        """Return the priors' numbers, each under a name that tells its parameter and family."""
+        return {"pivot": self.pivot} | {
+            f"{name}@{type(prior).__name__}.{field}": value
+            for name, prior in self.distributions.items()
+            for field, value in vars(prior).items()
+        }
+
+    def sample(
+        self, size: int, rng: np.random.Generator, fixed: Mapping[str, Floats] | None = None
+    ) -> dict[str, Floats]:
+        """Return draws of the free parameters, after those of any that are `fixed`."""
+        draws = dict(fixed or {}) | {
+            name: prior.quantile(rng.random(size)) for name, prior in self.distributions.items()
+        }
+        if "differential_bias" in self.distributions:
             draws["differential_bias"] -= self.pivot * draws["proportional_bias"]
         return draws
 

@@ -12,32 +12,35 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
 
-from bayes_methcomp.arrays import Floats, divide
+from bayes_methcomp.arrays import Floats, as_columns, divide
 from bayes_methcomp.model import kernels
-from bayes_methcomp.model.likelihood import log_normaliser, statistics, weight_table
-from bayes_methcomp.model.model import Model, Values
+from bayes_methcomp.model.likelihood import statistics, weight_table
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.model.shapes import Warp
 from bayes_methcomp.study.study import Study
 
 # Both leave an error of about 1e-4 in a subject's likelihood, at the worst of the draws.
 STEP_IN_SDS = 1.35
 DEPTH = 8.0
+# Set by judgement: several times what any simulated design needs for one subject.
 MAX_NODES = 600
+# An error law's normal score is integrated this far out, which leaves 2e-9 of subjects beyond.
+SCORE_REACH = 6.0
 _CHUNK_VALUES = 400_000
 
 
 class Subjects:
-    """A study's sufficient statistics, grouped by design."""
+    """A study's sufficient statistics, grouped by pattern."""
 
     def __init__(self, model: Model, study: Study) -> None:
         self.model, self.study = model, study
-        self.statistics, design, self.origins = statistics(model, study)
-        patterns, self.pattern = np.unique(
-            np.column_stack(list(design.values())), axis=0, return_inverse=True
+        self.statistics, of_subjects, self.origins = statistics(model, study)
+        distinct, self.pattern = np.unique(
+            np.column_stack(list(of_subjects.values())), axis=0, return_inverse=True
         )
-        self.designs = dict(zip(design, patterns.T, strict=True))
+        self.patterns = dict(zip(of_subjects, distinct.T, strict=True))
         self.count = (study.reference.count + study.new.count).astype(float)
         self._data: Floats | None = None
 
@@ -54,6 +57,9 @@ class Grid:
 
     def __init__(self, subjects: Subjects, warp: Warp, lower: Floats, upper: Floats, step: Floats) -> None:
         self.subjects, self.warp = subjects, warp
+        # A subject's n readings fix the logarithm of its scale to within 1 / sqrt(2 n).
+        n_steps = 2 * SCORE_REACH * np.sqrt(1 + 2 * subjects.count.max()) / STEP_IN_SDS
+        self.scores = np.linspace(-SCORE_REACH, SCORE_REACH, min(int(n_steps) + 2, MAX_NODES))
         step = np.clip(step, (upper - lower) / MAX_NODES, (upper - lower) / 4)
         # Steps differ by powers of two, so that most subjects fall on one lattice.
         typical = np.quantile(step, 0.1)
@@ -63,7 +69,7 @@ class Grid:
         self.size = np.ceil(upper / self.step).astype(np.int64) - first + 1
         self.lower = first * self.step
 
-        # Lay the windows of each lattice and design end to end, merging those that overlap.
+        # Lay the windows of each lattice and pattern end to end, merging those that overlap.
         group = subjects.pattern * (np.ptp(octave) + 1) + octave - octave.min()
         start = first - first.min() + group * (np.ptp(first) + self.size.max() + 1)
         order = np.argsort(start, kind="stable")
@@ -87,25 +93,27 @@ class Grid:
         node = np.arange(owner.size) - self.windows[owner, 0]
         x = self.warp.inverse(self.lower[owner] + node * self.step[owner])
         step = self.step[owner] * self.warp.stretch(x)
-        designs = {name: values[subjects.pattern[owner]] for name, values in subjects.designs.items()}
+        patterns = {name: values[subjects.pattern[owner]] for name, values in subjects.patterns.items()}
         return (
-            subjects.model.basis(x, designs.get("new_time", 0.0))
-            | designs
+            subjects.model.basis(x, patterns.get("new_time", 0.0))
+            | patterns
             | subjects.origins
             | {"step": step, "log_step": np.log(step)}
         )
 
-    def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, Floats]:
-        """The kernels' first four arguments, with a table for each draw."""
+    def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, Floats, Floats | None]:
+        """The kernels' first five arguments, with a table for each draw."""
         model = self.subjects.model
-        params = {name: values[:, None] for name, values in draws.items()}
+        params = as_columns(draws)
         columns, products = weight_table(model, params, self.basis)
         n_draws = len(draws["trait_scale"])
         tables = np.empty((n_draws, self._owner.size, len(columns)))
         for index, column in enumerate(columns):
             tables[:, :, index] = column
-        dfs = np.array(draws["degrees_of_freedom"]) if model.errors == "student" else np.zeros(n_draws)
-        return tables, self.subjects.data(products), self.windows, dfs
+        df, rows = model.errors.for_kernels(params, self.scores)
+        dfs = np.zeros(n_draws) + np.ravel(df)
+        mixtures = np.stack(np.broadcast_arrays(dfs[:, None], *rows)[1:], axis=1) if rows else None
+        return tables, self.subjects.data(products), self.windows, dfs, mixtures
 
     def _chunks(self, draws: Values) -> Iterator[Values]:
         size = max(1, _CHUNK_VALUES // max(10 * self._owner.size, 2 * self.size.size))
@@ -123,8 +131,9 @@ class Grid:
             log_likelihood, position = kernels.by_subject(
                 *inputs, rng.random(shape), rng.standard_normal(shape)
             )
-            dfs = inputs[3][:, None] if self.subjects.model.errors == "student" else None
-            log_likelihood += log_normaliser(count, dfs, gammaln)[..., inverse]
+            log_likelihood += self.subjects.model.errors.log_normaliser(count, as_columns(chunk))[
+                ..., inverse
+            ]
             return log_likelihood, self.warp.inverse(self.lower + position * self.step)
 
         chunks = list(self._chunks(draws))
@@ -133,8 +142,12 @@ class Grid:
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def plain_log_likelihood(self, draws: Values) -> Floats:
-        """The study's log-likelihood by NumPy alone, up to a constant, to check compiled code against."""
-        tables, data, windows, dfs = self.kernel_inputs(draws)
+        """The study's log-likelihood by NumPy alone, to check compiled code against."""
+        tables, data, windows, *_ = self.kernel_inputs(draws)
+        law, params = (
+            self.subjects.model.errors,
+            {name: values[:, None, None] for name, values in draws.items()},
+        )
         totals = np.zeros(len(tables))
         for size in np.unique(self.size):
             same = np.flatnonzero(self.size == size)
@@ -142,22 +155,21 @@ class Grid:
                 rows = tables[:, windows[subject, :1] + np.arange(size)]
                 count, reference_count = data[subject, :1], data[subject, 1:2]
                 penalty = np.einsum("dsnc,sc->dsn", rows[..., 2:], data[subject, 2:])
-                if dfs.any():
-                    df = dfs[:, None, None]
-                    penalty = (df + count) * np.log1p(penalty / df) - 2 * log_normaliser(count, df, gammaln)
-                logs = rows[..., 0] + rows[..., 1] * reference_count - penalty / 2
+                logs = law.log_kernel(penalty, count, params, self.scores) + law.log_normaliser(count, params)
+                logs += rows[..., 0] + rows[..., 1] * reference_count
                 totals += np.logaddexp.reduce(logs, axis=2).sum(axis=1)
         return totals
 
     def rounding_error(self, draws: Values) -> float:
         """A bound on the log-likelihood's rounding error: its expanded squares can be huge, and cancel."""
-        tables, data, windows, _ = self.kernel_inputs(draws)
+        tables, data, windows, *_ = self.kernel_inputs(draws)
         terms = tables[:, windows.sum(axis=1) // 2, 2:] * data[:, 2:]
         return float(16 * np.finfo(float).eps * np.abs(terms).sum())
 
     def adapted(self, draws: Values) -> Grid:
         """Return the smallest grid that serves all these draws of the parameters."""
         grid = self
+        # Each pass cuts a step at most fivefold, so that a peak between two nodes is found, not guessed.
         for _ in range(12):
             parts = np.array(
                 [kernels.extents(*grid.kernel_inputs(chunk), DEPTH) for chunk in grid._chunks(draws)]
@@ -178,7 +190,10 @@ class Grid:
     def enlarged(self, finer: float = 2.0, wider: float = 0.5) -> Grid:
         """Return a grid with smaller steps and each window extended by a share of its width."""
         margin = wider * (self.upper - self.lower) / 2
-        return Grid(self.subjects, self.warp, self.lower - margin, self.upper + margin, self.step / finer)
+        grid = Grid(self.subjects, self.warp, self.lower - margin, self.upper + margin, self.step / finer)
+        reach = (1 + wider) * self.scores[-1]
+        grid.scores = np.linspace(-reach, reach, int(self.scores.size * finer * (1 + wider)))
+        return grid
 
     def error(self, draws: Values) -> float:
         """Root mean square change, across draws, of the study's log-likelihood on a larger grid."""
@@ -188,31 +203,15 @@ class Grid:
 
 def first_grid(model: Model, study: Study, point: Values) -> Grid:
     """A generous grid about each subject's readings, given a rough value of each parameter."""
-    reference, new = study.reference, study.new
-    ends = np.array([model.low, model.high])
-    sd_low, sd_high = model.total_sd("reference", point, model.basis(ends))
-    span = model.high - model.low
-    if model.trait == "lognormal":
-        warp = Warp(0.0, 0.0)
-    else:
-        # The origin lies where a line through the SDs at both ends would reach zero.
-        distance = span * min(sd_low, sd_high) / max(abs(sd_high - sd_low), 0.01 * sd_low)
-        warp = Warp(
-            float(model.low - distance if sd_high >= sd_low else model.high + distance), float(distance / 2)
-        )
-
-    slope = float(model.new_slope(point, np.array(model.centre)))
-    from_new = (
-        model.centre + (new.mean - model.new_mean(point, model.mean_terms(np.array(model.centre)))) / slope
+    span = model.span
+    sd_low, sd_high = model.total_sd("reference", point, model.basis(np.array([span.low, span.high])))
+    # The origin lies where a line through the SDs at both ends would reach zero.
+    distance = span.width * min(sd_low, sd_high) / max(abs(sd_high - sd_low), 0.01 * sd_low)
+    warp = Warp(
+        float(span.low - distance if sd_high >= sd_low else span.high + distance), float(distance / 2)
     )
-    level = np.where(reference.count > 0, reference.mean, np.clip(from_new, model.low, model.high))
-    basis = model.basis(level)
-    sd = np.where(
-        reference.count > 0,
-        model.total_sd("reference", point, basis) / np.sqrt(np.maximum(reference.count, 1)),
-        np.minimum(model.total_sd("new", point, basis) / abs(slope), span),
-    )
-    if model.trait == "lognormal":
-        level = np.maximum(level, sd / 2)
+    if model.trait.needs_positive:
+        warp = model.trait.warp
+    level, sd = model.rough_true_values(study, point)
     middle, sd = warp(level), sd / warp.stretch(level)
     return Grid(Subjects(model, study), warp, middle - 8 * sd, middle + 8 * sd, sd / 2)

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
 from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, checked
 from bayes_methcomp.arrays import Floats, as_numbers
-from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.exceptions import DataError, require_choice
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.options import ERRORS, SD, BayesSd, ErrorsName
+from bayes_methcomp.model.parts.base import UNPLACED, random_latents
+from bayes_methcomp.model.parts.error_law import ErrorLaw, StudentErrors
+from bayes_methcomp.model.parts.movement import Trend
+from bayes_methcomp.model.parts.sd import SdForm
 from bayes_methcomp.study.study import MAX_READINGS, ROLES, Study
 
 type Curve = Callable[[Floats], Floats]
 type SdSetting = float | tuple[float, float] | Curve
 type Replicates = Annotated[int, between(1, MAX_READINGS)]
 type Count = Replicates | tuple[Replicates, Replicates]
-type Trait = tuple[float, float] | Callable[[np.random.Generator, int], Floats] | Numbers
+type TraitSetting = tuple[float, float] | Callable[[np.random.Generator, int], Floats] | Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +39,10 @@ class Truth:
         Each subject's true value, and its change per unit of time.
     differential_bias, proportional_bias : float
         NaN if the bias is a curve.
-    new_mean, reference_sd, new_sd, subject_effect_sd, reference_effect_sd, occasion_sd : callable
-        Functions of the true value. `new_sd` is the replicate SD.
-    degrees_of_freedom : float or None
-        Of Student t errors.
+    new_mean, reference_sd, new_replicate_sd, subject_effect_sd, reference_effect_sd, occasion_sd : callable
+        Functions of the true value.
+    errors, error_parameters
+        The error law, and its parameters by name.
     """
 
     true_values: Floats
@@ -44,11 +51,22 @@ class Truth:
     proportional_bias: float
     new_mean: Curve
     reference_sd: Curve
-    new_sd: Curve
+    new_replicate_sd: Curve
     subject_effect_sd: Curve
     reference_effect_sd: Curve
     occasion_sd: Curve
-    degrees_of_freedom: float | None
+    errors: ErrorLaw
+    error_parameters: Mapping[str, float]
+
+    @property
+    def new_sd(self) -> Curve:
+        """What `simulate` was given under this name: the replicate SD."""
+        return self.new_replicate_sd
+
+    @property
+    def degrees_of_freedom(self) -> float | None:
+        """Of Student t errors."""
+        return self.error_parameters.get("degrees_of_freedom")
 
     def bias(self, at: ArrayLike) -> Floats:
         """Return the true bias at these true values."""
@@ -58,7 +76,7 @@ class Truth:
     def total_sd(self, at: ArrayLike) -> Floats:
         """Return the new method's true total SD at these true values."""
         levels = as_numbers(at, "at")
-        return np.hypot(self.new_sd(levels), self.subject_effect_sd(levels))
+        return np.hypot(self.new_replicate_sd(levels), self.subject_effect_sd(levels))
 
 
 @checked
@@ -67,7 +85,7 @@ def simulate(
     *,
     reference_replicates: Count = (10, 15),
     new_replicates: Count = 1,
-    trait: Trait = (10, 40),
+    trait: TraitSetting = (10, 40),
     differential_bias: Finite = -4.0,
     proportional_bias: Finite = 1.2,
     new_mean: Curve | None = None,
@@ -79,6 +97,9 @@ def simulate(
     trend: tuple[float, float] | None = None,
     reference_times: tuple[float, float] = (0, 1),
     new_times: tuple[float, float] = (0, 1),
+    sd: BayesSd = SD,
+    errors: ErrorsName = ERRORS,
+    error_parameters: Mapping[str, Finite] | None = None,
     degrees_of_freedom: Positive | None = None,
     resolution: tuple[float, float] = (0, 0),
     units: str = "",
@@ -109,8 +130,15 @@ def simulate(
         Mean and SD of the subjects' change per unit of time. Gives the readings times.
     reference_times, new_times : (float, float)
         The period over which each method's times are drawn, uniformly.
+    sd : str
+        The form, as in `fit_bayes`, of each SD given as a pair ``(a, b)``: ``a + b x`` if linear,
+        ``a x^b`` for a power, and ``sqrt(a² + b x²)`` for constant plus proportional.
+    errors : str
+        The error law, as in `fit_bayes`. The SDs are its scales.
+    error_parameters : dict, optional
+        Its parameters by name, in place of its typical ones.
     degrees_of_freedom : float, optional
-        Makes each subject's errors Student t, with the SDs as their scales.
+        Short for Student t errors with this parameter.
     resolution : (float, float)
         The units to which reference and new readings are rounded; 0 for none.
     units : str
@@ -134,22 +162,43 @@ def simulate(
     if n_subjects * (np.max(reference_replicates) + np.max(new_replicates)) > MAX_READINGS:
         raise DataError(f"The design has more than {MAX_READINGS:,} readings, which is the limit.")
     rng = np.random.default_rng(seed)
+    law, given = ErrorLaw.kinds[errors](UNPLACED), dict(error_parameters or {})
+    if degrees_of_freedom is not None:
+        if errors not in (ERRORS, StudentErrors.name):
+            raise DataError(
+                f"degrees_of_freedom= is for Student errors, not {errors!r}. Use error_parameters=."
+            )
+        law, given["degrees_of_freedom"] = StudentErrors(UNPLACED), degrees_of_freedom
+    free = {name: given.get(name, each.guess) for name, each in law.free.items()}
+    typical = free | law.derived(free, {})
+    for name in given:
+        require_choice("error_parameters", name, typical)
+    form = SdForm.kinds[sd](UNPLACED)
+    true_values = _true_values(trait, n_subjects, rng)
+
+    def curve(name: str, setting: SdSetting) -> Curve:
+        function = setting if callable(setting) else _SdCurve(form, *np.atleast_1d(setting))
+        with np.errstate(all="ignore"):
+            if not np.all(function(true_values) >= 0):
+                raise DataError(
+                    f"{name} is negative or undefined for some true values. Change it or the trait."
+                )
+        return function
+
     truth = Truth(
-        true_values=_true_values(trait, n_subjects, rng),
+        true_values=true_values,
         trends=np.zeros(n_subjects) if trend is None else rng.normal(*trend, n_subjects),
         differential_bias=np.nan if new_mean else differential_bias,
         proportional_bias=np.nan if new_mean else proportional_bias,
-        new_mean=new_mean or _Line(differential_bias, proportional_bias),
-        reference_sd=_sd_curve(reference_sd),
-        new_sd=_sd_curve(new_sd),
-        subject_effect_sd=_sd_curve(subject_effect_sd),
-        reference_effect_sd=_sd_curve(reference_effect_sd),
-        occasion_sd=_sd_curve(occasion_sd or 0.0),
-        degrees_of_freedom=degrees_of_freedom,
+        new_mean=new_mean or Polynomial([differential_bias, proportional_bias]),
+        reference_sd=curve("reference_sd", reference_sd),
+        new_replicate_sd=curve("new_sd", new_sd),
+        subject_effect_sd=curve("subject_effect_sd", subject_effect_sd),
+        reference_effect_sd=curve("reference_effect_sd", reference_effect_sd),
+        occasion_sd=curve("occasion_sd", occasion_sd or 0.0),
+        errors=law,
+        error_parameters=typical | given,
     )
-    for name in ("reference_sd", "new_sd", "subject_effect_sd", "reference_effect_sd", "occasion_sd"):
-        if not np.all(getattr(truth, name)(truth.true_values) >= 0):
-            raise DataError(f"{name} is negative or undefined for some true values. Change it or the trait.")
 
     def blank_rows(method: int, replicates: Count, period: tuple[float, float]) -> pd.DataFrame:
         count = rng.integers(np.min(replicates), np.max(replicates), n_subjects, endpoint=True)
@@ -177,13 +226,12 @@ def draw_readings(
 ) -> Study:
     """Replace every reading of a study with one drawn from the truth."""
     n_subjects, level, table = study.n_subjects, truth.true_values, study.table
-    df = truth.degrees_of_freedom
-    spread = np.ones(n_subjects) if df is None else np.sqrt(df / rng.chisquare(df, n_subjects))
+    scale = truth.errors.draw_scale(truth.error_parameters, random_latents(rng, n_subjects)) + 0 * level
     occasions, occasion = np.unique(table["replicate"] * n_subjects + table["subject"], return_inverse=True)
     swings = np.split(rng.standard_normal(occasions.size)[occasion], [study.reference.value.size])
     curves: dict[str, tuple[Curve, Curve, Curve]] = {
-        "reference": (_Line(0, 1), truth.reference_sd, truth.reference_effect_sd),
-        "new": (truth.new_mean, truth.new_sd, truth.subject_effect_sd),
+        "reference": (np.asarray, truth.reference_sd, truth.reference_effect_sd),
+        "new": (truth.new_mean, truth.new_replicate_sd, truth.subject_effect_sd),
     }
     values = {}
     for (role, method), swing, step in zip(study.methods.items(), swings, resolution, strict=True):
@@ -192,29 +240,55 @@ def draw_readings(
         current = on_line + truth.occasion_sd(level)[subject] * swing
         effect = effect_sd(level) * rng.standard_normal(n_subjects)
         error = effect[subject] + replicate_sd(current) * rng.standard_normal(subject.size)
-        value = mean(current) + spread[subject] * error
+        value = mean(current) + scale[subject] * error
         values[role] = np.round(value / step) * step if step else value
     return replace(study.with_values(**values), truth=truth)
 
 
+def replicate_study(model: Model, study: Study, params: dict[str, float], rng: np.random.Generator) -> Study:
+    """Draw new subjects and readings in a study's places, under one set of a model's parameters."""
+
+    def curve(formula: Callable[..., Floats], *role: str) -> Curve:
+        return lambda x: formula(*role, params, model.basis(x)) + 0 * x
+
+    levels = model.trait.quantiles(params, rng.standard_normal(study.n_subjects))
+    trends = np.zeros(levels.size)
+    if study.design == "time":
+        trends = rng.normal(curve(Trend.mean)(levels), params["trend_sd"])
+    truth = Truth(
+        true_values=levels,
+        trends=trends,
+        differential_bias=params.get("differential_bias", np.nan),
+        proportional_bias=params.get("proportional_bias", np.nan),
+        new_mean=curve(model.bias),
+        reference_sd=curve(model.replicate_sd, "reference"),
+        new_replicate_sd=curve(model.replicate_sd, "new"),
+        subject_effect_sd=curve(model.effect_sd, "new"),
+        reference_effect_sd=curve(model.effect_sd, "reference"),
+        occasion_sd=curve(model.sds["occasion"]) if study.linked else np.zeros_like,
+        errors=model.errors,
+        error_parameters=params,
+    )
+    return draw_readings(study, truth, rng)
+
+
 @dataclass(frozen=True)
-class _Line:
+class _SdCurve:
     """A class, not a closure, so that simulated studies can be sent to other processes."""
 
+    form: SdForm
     intercept: float
-    slope: float
+    slope: float = 0.0
 
     def __call__(self, levels: Floats) -> Floats:
-        return self.intercept + self.slope * np.asarray(levels, dtype=float)
+        levels = np.asarray(levels, dtype=float)
+        if not self.slope:
+            return self.intercept + 0 * levels
+        change = self.slope * sum(self.form.shapes(levels)) + 0 * levels
+        return self.form.unlinked(self.form.linked(self.intercept) + change)
 
 
-def _sd_curve(setting: SdSetting) -> Curve:
-    if callable(setting):
-        return setting
-    return _Line(*setting) if isinstance(setting, tuple | list) else _Line(setting, 0)
-
-
-def _true_values(trait: Trait, n_subjects: int, rng: np.random.Generator) -> Floats:
+def _true_values(trait: TraitSetting, n_subjects: int, rng: np.random.Generator) -> Floats:
     if isinstance(trait, tuple | list) and len(trait) == 2:
         return rng.uniform(trait[0], trait[1], n_subjects)
     values = as_numbers(trait(rng, n_subjects) if callable(trait) else trait, "trait")

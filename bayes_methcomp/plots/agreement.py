@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.display import percent
 from bayes_methcomp.exceptions import DataError, FitWarning
-from bayes_methcomp.fit.agreement import VERDICTS, Verdict
 from bayes_methcomp.fit.calibration import Population
 from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.tolerance import Tolerance
+from bayes_methcomp.fit.verdict import VERDICTS, Verdict
 from bayes_methcomp.plots.style import (
     COLOURS,
     DASHES,

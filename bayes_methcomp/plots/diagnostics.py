@@ -71,7 +71,7 @@ def plot_forest(
         strip.spines[["top", "right", "left"]].set_visible(False)
         strip.tick_params(labelsize="small")
     kinds = " and ".join(dict.fromkeys(fit.interval_kind for fit in by_name.values()))
-    where = f"{first.model.centre:.4g} {first.study.reference.units}".strip()
+    where = f"{first.model.span.centre:.4g} {first.study.reference.units}".strip()
     canvas.finish("", "", f"{percent(prob)} {kinds} intervals; SDs at {where}", gap=0)
     canvas.ax.set_axis_off()
     return canvas.ax
@@ -167,7 +167,7 @@ def plot_predictive(
             pair = study.matched
             expected = pair.reference
             if not study.same_units:
-                expected = fit.model.new_mean(fit.typical, fit.model.mean_terms(pair.reference))
+                expected = fit.model.bias.mean(fit.typical, pair.reference)
             return np.percentile(pair.new - expected if quantity == "gap" else pair.reference, centiles)
         line = study.lines[quantity]
         if not line.df.any():
@@ -176,7 +176,7 @@ def plot_predictive(
 
     observed, canvas = profile(fit.study), Canvas(ax)
     drawn = np.array([profile(study) for study in fit.replicate_studies(studies, prior=prior, seed=seed)])
-    source = "the priors" if prior else "the posterior" if fit.estimator == "bayes" else "the fit"
+    source = "the priors" if prior else f"the {fit.record.draws_from}"
     canvas.curve(interval_table(drawn, centiles, prob), f"Studies drawn from {source}", SERIES[0])
     canvas.add("Observed", canvas.ax.plot(centiles, observed, "o", color="black", markersize=3.5)[0])
     reference, new = fit.study.reference, fit.study.new

@@ -7,8 +7,10 @@ from matplotlib.axes import Axes
 
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
+from bayes_methcomp.fit.calibration import inverse_band
 from bayes_methcomp.fit.curves import Component, Method
 from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.model.parts.movement import Trend
 from bayes_methcomp.plots.style import (
     COLOURS,
     DASHES,
@@ -30,12 +32,12 @@ from bayes_methcomp.study.readings import Readings
 def reading_levels(fit: Fit, method: Readings) -> Floats:
     """The estimated true value behind each reading."""
     levels, params = fit.levels[method.subject], fit.typical
-    if fit.model.design != "time":
+    if fit.study.design != "time":
         return levels
     line, basis = fit.study.lines["reference"], fit.model.basis(fit.levels)
-    expected = fit.model.trend_mean(params, basis)
+    expected = Trend.mean(params, basis)
     information = (
-        line.time_squares * (params["trend_sd"] / fit.model.component_sd("reference", params, basis)) ** 2
+        line.time_squares * (params["trend_sd"] / fit.model.replicate_sd("reference", params, basis)) ** 2
     )
     trend = expected + (line.slope - expected) * information / (1 + information)
     return levels + trend[method.subject] * fit.study.elapsed(method)
@@ -106,7 +108,7 @@ def plot_bias(
     # With zero and the uncertainty in view, a trivial slope does not fill the frame.
     reach = first.bias(prob=prob)
     second.update_datalim(
-        [(first.model.centre, value) for value in (0, reach["lower"].min(), reach["upper"].max())]
+        [(first.model.span.centre, value) for value in (0, reach["lower"].min(), reach["upper"].max())]
     )
     second.autoscale_view()
     if reach["estimate"].iloc[-1] > reach["estimate"].iloc[0]:
@@ -212,7 +214,7 @@ def plot_recalibration(
     by_name, canvas = named(fits), Canvas(ax)
     first = next(iter(by_name.values()))
     new = first.study.new
-    recalibrated = first._inverse_band(new.value, prob)["estimate"].to_numpy()
+    recalibrated = inverse_band(first, new.value, prob)["estimate"].to_numpy()
     reached = np.isfinite(recalibrated)
     _readings(canvas, first)
     label = method_name(first, "recalibrated") + (

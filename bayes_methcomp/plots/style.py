@@ -145,4 +145,4 @@ def entry(quantity: str, fit_name: str, fits: Mapping[str, Fit]) -> str:
 def shared_levels(fits: Mapping[str, Fit]) -> Floats:
     """True values across the first fit's range."""
     model = next(iter(fits.values())).model
-    return np.linspace(model.low, model.high, 61)
+    return np.linspace(model.span.low, model.span.high, 61)

@@ -24,10 +24,10 @@ from bayes_methcomp.decisions.comparison import (
 from bayes_methcomp.display import percent
 from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.fit.agreement import Verdict
-from bayes_methcomp.fit.estimates import installed_versions
 from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.fit.record import installed_versions
 from bayes_methcomp.fit.tolerance import Tolerance
+from bayes_methcomp.fit.verdict import Verdict
 from bayes_methcomp.plots import agreement, classical, diagnostics, fits as fit_plots
 from bayes_methcomp.plots.style import SIZE, Fits, named
 from bayes_methcomp.reporting import wording
@@ -81,11 +81,11 @@ def report(
         study,
         prob,
     )
-    page.design()
+    page.readings()
     verdict = None
     if fits:
         require_same_data(fits)
-        name = max(reversed(fits), key=lambda name: fits[name].estimator == "bayes")
+        name = max(reversed(fits), key=lambda name: fits[name].record.joint)
         levels = fits[name].decision_levels if at is None else at
         page.report.findings += wording.fit_findings(name, fits[name], prob)
         page.estimates()
@@ -148,7 +148,7 @@ class _Builder:
         except DataError as error:
             self._say(f"{what} is not shown. {error}")
 
-    def design(self) -> None:
+    def readings(self) -> None:
         self._section("design", "Design and exclusions", *self.study.notes())
         self._table("design", "Readings", self.study.summary())
 
@@ -158,7 +158,7 @@ class _Builder:
         shown = side_by_side(fits, self.prob)
         shown.attrs["named_by_user"] = list(fits)
         kinds = ", ".join(f"{fit.interval_kind} for {name}" for name, fit in fits.items())
-        where = f"{first.model.centre:.4g} {self.study.reference.units}".strip()
+        where = f"{first.model.span.centre:.4g} {self.study.reference.units}".strip()
         self._table(
             "estimates",
             f"Estimates with {percent(self.prob)} intervals ({kinds}); SDs at {where}",
@@ -386,16 +386,22 @@ class _Builder:
         )
         versions = next(iter(self.fits.values())).versions if self.fits else installed_versions()
         software = ", ".join(f"{name} {version}" for name, version in versions.items())
-        seeds = [f"{name}: seed {fit.settings['seed']}." for name, fit in self.fits.items()]
+        seeds = [
+            f"{name}: seed {fit.settings['seed']}."
+            for name, fit in self.fits.items()
+            if fit.settings["seed"] is not None
+        ]
         self._section(
             "versions",
             "Versions and seed",
             f"{software}; Python {platform.python_version()}.",
-            " ".join(seeds) or "No result depends on a seed.",
+            *([" ".join(seeds)] if self.fits else ["No result depends on a seed."]),
         )
         for index, (name, fit) in enumerate(self.fits.items(), 1):
             if fit.priors:
                 priors = fit.priors.summary().rename_axis("parameter")
                 self._table(
-                    f"priors_{index}", f"Priors of “{name}”, with their medians and 95% intervals", priors
+                    f"priors_{index}",
+                    f"Priors of “{name}”, with their medians and 95% intervals",
+                    priors,
                 )

@@ -5,17 +5,8 @@ from collections.abc import Mapping
 from bayes_methcomp import __version__
 from bayes_methcomp.classical.differences import PAIRINGS, BlandAltman
 from bayes_methcomp.display import number, percent, with_interval
-from bayes_methcomp.fit.agreement import Verdict
 from bayes_methcomp.fit.fit import Fit
-
-SD_FORMS = {
-    "constant": "constant",
-    "linear": "a straight line in the true value",
-    "power": "a power of the true value",
-    "constant+proportional": "the root of a constant plus a multiple of the squared true value",
-    "fractional": "a fractional polynomial of the true value",
-}
-INTERVALS = {"exact": "exact", "mover": "MOVER", "approximate": "approximate"}
+from bayes_methcomp.fit.verdict import Verdict
 
 
 def _in(units: str) -> str:
@@ -25,7 +16,7 @@ def _in(units: str) -> str:
 def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
     """What one fit says of bias and precision."""
     reference, new, summary = fit.study.reference, fit.study.new, fit.summary(prob)
-    centre, units = fit.model.centre, _in(reference.units)
+    centre, units = fit.model.span.centre, _in(reference.units)
     findings = [
         f"Figures are from the fit “{name}”, with {percent(prob)} {fit.interval_kind} intervals in brackets."
     ]
@@ -38,7 +29,7 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
             f"At a true value of {number(centre, 3)}{units}, {new.name} {direction}: its "
             f"bias is {with_interval(bias)}{units}."
         )
-    if fit.model.bias == "linear":
+    if fit.model.bias.straight:
         slope = summary.loc["proportional_bias"]
         change = (
             "may be the same at every level"
@@ -87,48 +78,6 @@ def agreement_finding(limits: BlandAltman, prob: float) -> str:
     )
 
 
-def _estimator(fit: Fit) -> str:
-    model = fit.model
-    mean = {
-        "linear": "a straight line in",
-        "monotone": "a smooth monotone function of",
-        "fractional": "a fractional polynomial of",
-    }[model.bias]
-    shared = f"the new method's mean as {mean} the true value and each error SD as {SD_FORMS[model.sd]}"
-    if fit.sampling is None:
-        correction = (
-            "as published"
-            if fit.settings["as_published"]
-            else (
-                "with jackknife intervals over both stages and SDs corrected for the "
-                "error of the predicted true values"
-            )
-        )
-        variances = "by decile" if fit.settings["first_stage"] == "deciles" else "pooled"
-        return (
-            "We used Taffé's (2018) two-stage empirical-Bayes estimator (REML, error variance "
-            f"{variances}), {correction}, modelling {shared}."
-        )
-    effect = {
-        "new": "a subject effect for the new method",
-        "both": "equal subject effects for both methods",
-        "none": "no separate subject effect",
-    }
-    replaced = (
-        f", except those we set for {', '.join(fit.settings['priors'])}" if fit.settings["priors"] else ""
-    )
-    return (
-        f"We fitted a Bayesian joint model of {shared}, with "
-        f"{'Student t' if model.errors == 'student' else 'normal'} errors, "
-        f"{effect[model.subject_effect]} and a {model.trait} distribution of true values, "
-        "which were integrated out numerically. "
-        f"Priors were weak and scaled to the data{replaced}. We drew {fit.sampling.chains} "
-        f"chains of {fit.settings['draws']:,} by NUTS "
-        f"(PyMC {fit.versions['pymc']}, nutpie {fit.versions['nutpie']}; seed "
-        f"{fit.settings['seed']}): {fit.sampling.describe()}"
-    )
-
-
 def methods_paragraph(
     fits: Mapping[str, Fit], limits: BlandAltman | None, verdict: Verdict | None, opening: str, prob: float
 ) -> str:
@@ -136,16 +85,12 @@ def methods_paragraph(
     sentences = [opening]
     if fits:
         first = next(iter(fits.values()))
-        truth = {
-            "plain": "Each subject's true value was taken as constant",
-            "time": "Each subject's true value followed its own line in time",
-            "linked": "The true value varied between occasions, on which both methods saw it",
-        }[first.model.design]
-        sentences += [f"{truth}, and the reference as unbiased.", *map(_estimator, fits.values())]
+        sentences.append(f"{first.model.movement.sentence}, and the reference as unbiased.")
+        sentences += [fit.record.describe(fit.model) for fit in fits.values()]
     if limits:
         sentences.append(
             f"Limits of agreement followed Bland and Altman for {PAIRINGS[limits.pairing]}, with "
-            f"{INTERVALS[limits.interval]} intervals."
+            f"{limits.interval.replace('mover', 'MOVER')} intervals."
         )
     if verdict:
         sentences.append(f"The criterion of acceptability was {verdict.criterion}.")

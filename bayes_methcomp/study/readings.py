@@ -52,6 +52,11 @@ class Readings:
         """Mean reading of each subject."""
         return self.average(self.value)
 
+    @property
+    def seen_means(self) -> Floats:
+        """Those of the subjects that have any reading."""
+        return self.mean[self.count > 0]
+
     @cached_property
     def sum_of_squares(self) -> Floats:
         """Sum of squares about each subject's mean."""

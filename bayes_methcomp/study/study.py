@@ -59,13 +59,18 @@ class Study(Displayed):
         return len(self.subjects)
 
     @cached_property
+    def rows(self) -> dict[str, slice]:
+        """Each method's stretch of the table, by role."""
+        edges = np.searchsorted(self.table["method"], np.arange(len(self.names) + 1)).tolist()
+        return dict(zip(self.names, map(slice, edges, edges[1:]), strict=True))
+
+    @cached_property
     def methods(self) -> dict[str, Readings]:
         """Each method's name, units and readings, by role."""
-        columns = {name: column.to_numpy() for name, column in self.table.items()}
-        edges = np.searchsorted(columns.pop("method"), np.arange(len(self.names) + 1))
+        columns = {name: column.to_numpy() for name, column in self.table.items() if name != "method"}
         methods = {}
-        for role, start, stop in zip(self.names, edges, edges[1:], strict=False):
-            own = {name: column[start:stop] for name, column in columns.items()}
+        for role, rows in self.rows.items():
+            own = {name: column[rows] for name, column in columns.items()}
             methods[role] = Readings(self.names[role], self.units[role], self.n_subjects, **own)
         return methods
 
@@ -104,15 +109,10 @@ class Study(Displayed):
         return (self.reference.count > 0) & (self.new.count > 0)
 
     @cached_property
-    def occasions(self) -> Ints:
-        """For each row, a number that it shares with the readings of the same subject and replicate."""
-        subject, replicate = self.table["subject"].to_numpy(), self.table["replicate"].to_numpy()
-        return subject * (1 + replicate.max(initial=0)) + replicate
-
-    @cached_property
     def pairs(self) -> tuple[Readings, Readings]:
         """The reference and new readings that share a subject and a replicate, aligned."""
-        keys = np.split(self.occasions, [self.reference.value.size])
+        stride = 1 + self.table["replicate"].max()
+        keys = [method.subject * stride + method.replicate for method in self.methods.values()]
         _, of_reference, of_new = np.intersect1d(keys[0], keys[1], return_indices=True)
         return self.reference.select(of_reference), self.new.select(of_new)
 
@@ -124,6 +124,12 @@ class Study(Displayed):
             self.reference.count > 0, self.reference.average(self.reference.time), method.average(method.time)
         )
         return method.time - middle[method.subject]
+
+    @cached_property
+    def paired_products(self) -> Floats:
+        """Each subject's sum of products of its paired readings, each about its method's mean of them."""
+        reference, new = self.pairs
+        return reference.total(reference.centred(reference.value) * new.centred(new.value))
 
     @cached_property
     def lines(self) -> dict[str, OwnLine]:
@@ -147,7 +153,7 @@ class Study(Displayed):
     def _column(self, by_role: dict[str, Any], otherwise: Any) -> np.ndarray:
         column = np.array(np.broadcast_to(otherwise, len(self.table)))
         for role, values in by_role.items():
-            column[self.table["method"] == list(self.names).index(role)] = values
+            column[self.rows[role]] = values
         return column
 
     def with_values(self, **by_role: Floats) -> Study:

@@ -3,46 +3,47 @@
 import secrets
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Any
-
-import numpy as np
+from typing import Annotated, Any, Literal
 
 from bayes_methcomp.arguments import Probability, Seed, between, checked
-from bayes_methcomp.arrays import Floats
-from bayes_methcomp.estimators.bayes.defaults import default_start
+from bayes_methcomp.estimators.bayes.collapsed.posterior import Posterior
 from bayes_methcomp.estimators.bayes.loading import load_pytensor
-from bayes_methcomp.estimators.bayes.posterior import Posterior
-from bayes_methcomp.exceptions import (
-    DataError,
-    require_choice,
-    warn,
-)
+from bayes_methcomp.estimators.bayes.problem import Problem
+from bayes_methcomp.estimators.bayes.record import Joint
+from bayes_methcomp.estimators.bayes.traces import MADE_WITH, made_with
+from bayes_methcomp.exceptions import DataError, warn
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, MIN_ESS, Sampling, convergence
-from bayes_methcomp.model.model import SD_LINKS
+from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, MIN_ESS
+from bayes_methcomp.model.likelihood import can_collapse
+from bayes_methcomp.model.options import (
+    BIAS,
+    ERRORS,
+    SD,
+    SUBJECT_EFFECT,
+    TRAIT,
+    BayesBias,
+    BayesSd,
+    ErrorsName,
+    SubjectEffect,
+    TraitName,
+)
 from bayes_methcomp.model.priors import Prior
-from bayes_methcomp.model.setup import place_model
-from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
 
-MAX_SUBJECTS = 200_000
-# Draws by subjects, for each of the log-likelihood and the true values.
-MAX_STORED = 6_000_000
-# With fewer, ArviZ cannot smooth the tails of its importance weights.
-MIN_STORED_DRAWS = 400
 MAX_RUNS = 3
-LONG_RUN_NODES = 20_000
+# Nodes times draws. More than this takes some seconds, and so shows its progress.
+LONG_RUN = 60_000_000
 
 
 @checked
 def fit_bayes(
     study: Study,
     *,
-    trait: str = "flexible",
-    sd: str = "linear",
-    errors: str = "normal",
-    subject_effect: str = "auto",
-    bias: str = "linear",
+    trait: TraitName = TRAIT,
+    sd: BayesSd = SD,
+    errors: ErrorsName = ERRORS,
+    subject_effect: SubjectEffect = SUBJECT_EFFECT,
+    bias: BayesBias = BIAS,
     priors: Mapping[str, Prior] | None = None,
     draws: Annotated[int, between(50, 100_000)] = 750,
     tune: Annotated[int, between(50, 100_000)] = 150,
@@ -51,10 +52,11 @@ def fit_bayes(
     seed: Seed | None = None,
     progress: bool | None = None,
 ) -> Fit:
-    """Fit the joint model by NUTS, with each subject's true value integrated out.
+    """Fit the joint model by NUTS.
 
-    A run with divergences, poor mixing or too coarse a quadrature is repeated with more care, at
-    most twice. Only the last run's draws are kept.
+    Each subject's true value is integrated out wherever the parts allow, and is otherwise sampled,
+    which is slower. A run with divergences, poor mixing or too coarse a quadrature is repeated with
+    more care, at most twice. Only the last run's draws are kept.
 
     Parameters
     ----------
@@ -103,10 +105,9 @@ def fit_bayes(
     >>> fit.bias(at=[15, 35]).columns.tolist()
     ['estimate', 'lower', 'upper']
     """
-    seed = secrets.randbits(31) if seed is None else seed
-    parts = {"trait": trait, "sd": sd, "errors": errors, "subject_effect": subject_effect, "bias": bias}
-    sampler = {"draws": draws, "tune": tune, "chains": chains, "target_accept": target_accept, "seed": seed}
-    fit = sample_joint_model(study, parts | {"priors": dict(priors or {})} | sampler, progress, MAX_R_HAT)
+    settings = dict(locals(), priors=dict(priors or {}), seed=secrets.randbits(31) if seed is None else seed)
+    del settings["study"], settings["progress"]
+    fit = sample_joint_model(study, settings, progress, MAX_R_HAT)
     if fit.sampling and (problems := fit.sampling.problems()):
         warn(" ".join(problems))
     return fit
@@ -116,146 +117,97 @@ def sample_joint_model(
     study: Study, settings: dict[str, Any], progress: bool | None, max_r_hat: float
 ) -> Fit:
     """Run NUTS with `fit_bayes`'s settings, again and with more care if the draws are not sound."""
-    parts = {name: settings[name] for name in ("trait", "sd", "errors", "subject_effect", "bias")}
-    posterior = _posterior(study, settings["priors"], **parts)
-    draws, chains, seed = (int(settings[name]) for name in ("draws", "chains", "seed"))
+    problem = Problem.of(study, settings)
+    engine = _engine(problem)
+    draws, chains = settings["draws"], settings["chains"]
     if progress is None:
-        progress = bool(posterior.grid.size.sum() * draws * chains > LONG_RUN_NODES * 3000)
-
-    for run in range(MAX_RUNS):
+        progress = bool(engine.cost * draws * chains > LONG_RUN)
+    for attempt in range(MAX_RUNS):
+        if attempt:
+            engine.learn_from_run()
         if progress:
-            print(f"Sampling {chains} chains{' again, with more care' if run else ''}", file=sys.stderr)
-        positions, statistics = posterior.sample(
+            print(f"Sampling {chains} chains{' again, with more care' if attempt else ''}", file=sys.stderr)
+        run = engine.run(
             draws=draws,
-            tune=int(settings["tune"]) * (1 + run),
+            tune=settings["tune"] * (1 + attempt),
             chains=chains,
-            target_accept=1 - (1 - settings["target_accept"]) / 4**run,
-            seed=seed + run,
-            progress=progress,
+            target_accept=1 - (1 - settings["target_accept"]) / 4**attempt,
+            seed=settings["seed"] + attempt,
+            progress_bar=progress,
         )
-        parameters = posterior.parameters(positions)
-        diagnostics = convergence({name: parameters[name] for name in posterior.names}, chains)
-        typical = positions[:: max(1, len(positions) // 16)]
-        error = posterior.grid.error(posterior.parameters(typical))
         # A run that was too short for enough effective draws would gain nothing from another.
         enough = (
-            diagnostics[["ess_bulk", "ess_tail"]].min(axis=None) >= MIN_ESS or len(positions) < 5 * MIN_ESS
+            run.diagnostics[["ess_bulk", "ess_tail"]].min(axis=None) >= MIN_ESS
+            or draws * chains < 5 * MIN_ESS
         )
-        mixed = enough and diagnostics["r_hat"].max() <= max_r_hat
+        mixed = enough and run.diagnostics["r_hat"].max() <= max_r_hat
         # Without the mode, the first run only shows where the frame and the grid belong.
-        placed = (posterior.found_mode or run > 0) and error <= MAX_QUADRATURE_ERROR
-        if run == MAX_RUNS - 1 or (mixed and placed and not statistics["diverging"].any()):
+        placed = (engine.found_mode or attempt > 0) and run.quadrature_error <= MAX_QUADRATURE_ERROR
+        if mixed and placed and not run.statistics["diverging"].any():
             break
-        posterior.refit_to(positions, _extremes(positions, typical))
+    return run.as_fit(study, problem.model, Joint, settings, runs=attempt + 1)
 
-    stride = min(
-        -(-chains * draws * study.n_subjects // MAX_STORED), max(1, chains * draws // MIN_STORED_DRAWS)
-    )
-    thinned = {
-        name: values.reshape(chains, draws)[:, ::stride].ravel() for name, values in parameters.items()
-    }
-    original_order = np.argsort(study.order_by_level)
-    log_likelihood, true_values = (
-        array[:, original_order] for array in posterior.grid.integrate(thinned, seed)
-    )
-    return Fit(
-        study=study,
-        model=posterior.model,
-        estimator="bayes",
-        settings=settings,
-        draws=parameters,
-        levels=true_values.mean(axis=0),
-        priors=posterior.priors,
-        sampling=Sampling(
-            chains, run + 1, error, statistics, diagnostics, stride, log_likelihood, true_values
-        ),
-    )
+
+def _engine(problem: Problem) -> Any:
+    if can_collapse(problem.model):
+        return Posterior(problem)
+    load_pytensor()
+    from bayes_methcomp.estimators.bayes.explicit import ExplicitEngine
+
+    return ExplicitEngine(problem)
 
 
 @checked
 def pymc_model(
     study: Study,
     *,
-    trait: str = "flexible",
-    sd: str = "linear",
-    errors: str = "normal",
-    subject_effect: str = "auto",
-    bias: str = "linear",
+    trait: TraitName = TRAIT,
+    sd: BayesSd = SD,
+    errors: ErrorsName = ERRORS,
+    subject_effect: SubjectEffect = SUBJECT_EFFECT,
+    bias: BayesBias = BIAS,
     priors: Mapping[str, Prior] | None = None,
+    true_values: Literal["collapsed", "explicit"] = "collapsed",
 ) -> Any:
-    """Return the PyMC model that `fit_bayes` samples, to inspect, extend or sample yourself.
+    """Return the joint model in PyMC, to inspect, extend or sample yourself.
 
-    The readings enter as one potential, ``"readings"``. Its quadrature grid is sized for this
-    posterior, so the model is not accurate far from it, nor after its data are changed.
+    `from_posterior` makes a Fit of its samples.
 
     Parameters
     ----------
     study, trait, sd, errors, subject_effect, bias, priors
         As in `fit_bayes`.
+    true_values : {"collapsed", "explicit"}
+        "explicit" is ordinary PyMC: a ``true_value`` for each subject, and the observed readings
+        ``reference`` and ``new``. "collapsed" has only the parameters, and the readings as one potential,
+        ``readings``. Its quadrature is sized for this posterior, and is not accurate far from it.
 
     Returns
     -------
     pymc.Model
-        In the study's units, with the posterior mode as its initial point.
+        In the study's units. Samplers start near the posterior's mode.
     """
+    settings = dict(locals(), priors=dict(priors or {}))
+    del settings["study"], settings["true_values"]
+    problem = Problem.of(study, settings)
     load_pytensor()
-    from bayes_methcomp.estimators.bayes.graph import build_model
+    import pymc as pm
 
-    posterior = _posterior(
-        study, priors, trait=trait, sd=sd, errors=errors, subject_effect=subject_effect, bias=bias
+    from bayes_methcomp.estimators.bayes import explicit
+    from bayes_methcomp.estimators.bayes.collapsed import graph
+
+    if true_values == "explicit":
+        joint = explicit.build_model(problem, study)
+    elif not can_collapse(problem.model):
+        raise DataError(
+            "With these parts the true values cannot be integrated out. Use true_values='explicit'."
+        )
+    else:
+        posterior = Posterior(problem).for_users()
+        if not posterior.found_mode:
+            warn("The mode was not found, so this model's quadrature may be inexact. Use fit_bayes.")
+        joint = graph.build_model(posterior.inputs(), posterior.starts())
+    pm.Data(
+        "bayes_methcomp", [0], dims=MADE_WITH, coords={MADE_WITH: [made_with(study, settings)]}, model=joint
     )
-    if not posterior.found_mode:
-        warn("The posterior's mode was not found, so this model's quadrature may be inexact. Use fit_bayes.")
-    posterior.grid = posterior.grid.enlarged()
-    joint, mode = build_model(posterior.inputs()), posterior.point()
-    for name in posterior.names:
-        joint.set_initval(joint[name], mode[name])
     return joint
-
-
-def _posterior(
-    study: Study,
-    priors: Mapping[str, Prior] | None,
-    *,
-    trait: str,
-    sd: str,
-    errors: str,
-    subject_effect: str,
-    bias: str,
-) -> Posterior:
-    require_choice("trait", trait, ("flexible", "normal", "lognormal"))
-    require_choice("sd", sd, [form for form in SD_LINKS if form != "fractional"])
-    require_choice("errors", errors, ("normal", "student"))
-    require_choice("subject_effect", subject_effect, ("auto", "new", "both", "none"))
-    require_choice("bias", bias, ("linear", "monotone"))
-    require_fittable(study)
-    if study.n_subjects > MAX_SUBJECTS:
-        raise DataError(
-            f"fit_bayes takes up to {MAX_SUBJECTS:,} subjects, not {study.n_subjects:,}. Use fit_eb."
-        )
-    replicated = study.new.count.max() > 1
-    if subject_effect == "auto":
-        subject_effect = "new" if replicated else "none"
-    if subject_effect != "none" and not replicated:
-        raise DataError(
-            f"subject_effect={subject_effect!r} needs replicates of {study.new.name}: with one reading it "
-            "cannot be told from that reading's error. Use subject_effect='none', whose SD is then the total."
-        )
-    if errors == "student" and study.design != "plain":
-        raise DataError("errors='student' cannot be combined with time= or occasion=. Use errors='normal'.")
-    if subject_effect == "both" and bias != "linear":
-        raise DataError(
-            "subject_effect='both' needs one slope to put the methods on one scale. Use bias='linear'."
-        )
-    ordered = study.take(study.order_by_level)
-    model = place_model(
-        ordered, trait=trait, sd=sd, bias=bias, subject_effect=subject_effect, errors=errors, shaped=True
-    )
-    return Posterior(model, ordered, default_start(model, ordered, priors or {}))
-
-
-def _extremes(positions: Floats, typical: Floats) -> Floats:
-    """The draws that test a grid hardest, with some typical ones."""
-    ranked = np.argsort(positions, axis=0)
-    edge = len(positions) // 500
-    return np.vstack([typical, positions[ranked[edge]], positions[ranked[-1 - edge]]])

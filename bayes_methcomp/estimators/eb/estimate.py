@@ -8,12 +8,13 @@ import numpy as np
 from bayes_methcomp.arguments import Seed, between, checked
 from bayes_methcomp.estimators.eb.first_stage import FirstStage
 from bayes_methcomp.estimators.eb.published import half_normal_lines
+from bayes_methcomp.estimators.eb.record import TwoStage
 from bayes_methcomp.estimators.eb.sd_curves import SdCurves
 from bayes_methcomp.estimators.eb.second_stage import SecondStage
-from bayes_methcomp.exceptions import DataError, require_choice
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.model.model import SD_LINKS
-from bayes_methcomp.model.setup import place_model
+from bayes_methcomp.model.options import BIAS, SD, EbBias, EbSd, Options
+from bayes_methcomp.model.parts.trait import FlexibleTrait
 from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
 
@@ -24,8 +25,8 @@ def fit_eb(
     *,
     as_published: bool = False,
     first_stage: Literal["pooled", "deciles"] = "pooled",
-    sd: str = "linear",
-    bias: str = "linear",
+    sd: EbSd = SD,
+    bias: EbBias = BIAS,
     draws: Annotated[int, between(100, 100_000)] = 4000,
     seed: Seed = 0,
 ) -> Fit:
@@ -66,25 +67,27 @@ def fit_eb(
     >>> bool(slope.lower < 1.2 < slope.upper)
     True
     """
-    require_choice("sd", sd, SD_LINKS)
-    require_choice("bias", bias, ("linear", "fractional"))
+    settings = dict(locals())
+    del settings["study"]
     require_fittable(study)
+    options = Options(trait="normal" if as_published else "flexible", sd=sd, bias=bias)
+    model = options.model(study, can_split=not as_published and study.lines["new"].df.sum() > 0)
+    if not model.bias.straight and study.design != "plain":
+        raise DataError(
+            "In fit_eb, non-linear bias cannot be combined with time= or occasion=. Use bias='linear', or "
+            "fit_bayes."
+        )
     if as_published and study.linked:
         raise DataError(
             "The paper has no linked replicates. Drop as_published=True, or read the study without occasion=."
         )
-    if as_published and SD_LINKS[sd] != 1:
+    if as_published and model.sd_form.link != 1:
         raise DataError(
             f"The paper has no sd={sd!r}. With as_published=True use 'linear', 'constant' or 'fractional'."
         )
-    has_effect = not as_published and study.lines["new"].df.sum() > 0
-    model = place_model(
-        study,
-        trait="normal" if as_published else "flexible",
-        sd=sd,
-        bias=bias,
-        subject_effect="new" if has_effect else "none",
-    )
+    if isinstance(model.trait, FlexibleTrait):
+        # Two moments leave nothing to bend the warp with.
+        model = replace(model, trait=replace(model.trait, knots=()))
     first = FirstStage(study, by_decile=first_stage == "deciles")
     second = SecondStage(study, first)
     fit_mean = second.as_published if as_published else second.with_both_stages
@@ -92,25 +95,24 @@ def fit_eb(
     # Element 0 of each array is the estimate, so one pass of arithmetic serves it and the draws.
     rng = np.random.default_rng(seed)
     line = None
-    if bias == "fractional":
-        model, weights = second.fractional(model, fit_mean, draws, rng)
+    if model.bias.straight:
+        line = fit_mean(model.bias)
+        weights = line.with_draws(draws, rng)
     else:
-        line = fit_mean(model)
-        weights = np.vstack([line.estimate, line.draw(draws, rng)])
-    mean_names = list(model.mean_terms(np.array(model.centre)))
-    values = dict(zip(mean_names, weights.T, strict=True))
-    mean = dict(zip(mean_names, weights[0], strict=True))
+        curve, weights = second.fractional(model.bias, fit_mean, draws, rng)
+        model = replace(model, methods={**model.methods, "new": replace(model.methods["new"], bias=curve)})
+    values = dict(zip(model.bias.coefficients, weights.T, strict=True))
+    mean = {name: column[0] for name, column in values.items()}
     population = first.population()
     if as_published:
         model, lines = half_normal_lines(model, study, second.blups, mean)
-        model = replace(model, reference_rounding_sd=0.0, new_rounding_sd=0.0)
         for role, sd_line in lines.items():
-            names = [f"{role}_sd", *model.sd_terms(role, np.array(model.centre))]
-            values |= dict(zip(names, np.vstack([sd_line.estimate, sd_line.draw(draws, rng)]).T, strict=True))
+            values |= dict(zip(model.sds[role].coefficients, sd_line.with_draws(draws, rng).T, strict=True))
     else:
         curves = SdCurves(model, study, mean)
         model, population = curves.model, population | curves.trait
         values |= curves.draw(values, rng)
+    # The sampling distribution of a normal sample's SD, then of its mean.
     n_seen = int((study.reference.count > 0).sum())
     values |= {name: np.full(draws + 1, value) for name, value in population.items()}
     values["trait_scale"][1:] *= np.sqrt((n_seen - 1) / rng.chisquare(n_seen - 1, draws))
@@ -120,22 +122,12 @@ def fit_eb(
     point = {
         name: float(column[0])
         for name, column in values.items()
-        if not (has_effect and name.startswith("new_sd"))
+        if not (model.has_effect and name.startswith("new_sd"))
     }
     return Fit(
         study=study,
         model=model,
-        estimator="eb",
-        settings={
-            "as_published": as_published,
-            "first_stage": first_stage,
-            "sd": sd,
-            "bias": bias,
-            "draws": draws,
-            "seed": seed,
-        },
         draws={name: column[1:] for name, column in values.items()},
-        point=point,
         levels=np.where(study.reference.count > 0, second.blups[:, 0], np.nan),
-        wald=line,
+        record=TwoStage(settings=settings, point=point, wald=line),
     )

@@ -1,5 +1,6 @@
 """Stage one: a mixed model of the reference alone, by REML, and each subject's BLUP.
 
+The BLUP is equation 4 of Taffé (2018).
 Each subject has a random intercept, and with times a random slope too.
 """
 
@@ -34,7 +35,7 @@ class FirstStage:
     def __init__(self, study: Study, by_decile: bool) -> None:
         reference, line = study.reference, study.lines["reference"]
         seen = reference.count > 0
-        self.origin, self.unit = reference.mean[seen].mean(), reference.mean[seen].std()
+        self.origin, self.unit = reference.seen_means.mean(), reference.seen_means.std()
         self.time_unit = np.sqrt(line.time_squares.sum() / reference.value.size) or 1.0
         self.n_effects = 2 if study.design == "time" else 1
         own = [np.where(seen, reference.mean - self.origin, 0), line.slope * self.time_unit]
@@ -83,6 +84,7 @@ class FirstStage:
             return covariance @ np.einsum("ijk,ik->j", precision, self.own), covariance
 
         def deviance(vector: Floats) -> tuple[float, Floats]:
+            """Minus twice the restricted log-likelihood per subject, and its gradient."""
             root, within = unpack(vector)
             precision, determinant = self._precision(root @ root.T, within)
             mean, covariance = mean_of(precision)

@@ -11,77 +11,91 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayes_methcomp.arrays import Floats, divide
-from bayes_methcomp.estimators.eb.smoother import Scatter, Smoother
+from bayes_methcomp.estimators.line import weighted_line
+from bayes_methcomp.estimators.smoother import Scatter, Smoother
 from bayes_methcomp.intervals.wald import matrix_root
-from bayes_methcomp.model.model import SD_LINKS, Model, Values
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.sd import FractionalSd, LinearSd, SdForm
 from bayes_methcomp.model.shapes import FIRST_DEGREE, SECOND_DEGREE
-from bayes_methcomp.study.readings import Matched
 from bayes_methcomp.study.study import Study
 
+# The anchors' centiles, by the curve's number of coefficients. Set by judgement: far apart, yet with
+# subjects on both sides.
 ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
+# A subject effect within this many standard errors of none is estimated as zero. Set by simulating
+# the manual's designs, with other seeds: lower inflates the total SD where there is no effect.
+CHANCE_ERRORS = 1.25
+# The 95th centiles of chi-square on 3 and 2 degrees of freedom, for the closed test of powers.
+AGAINST_LINE, AGAINST_FIRST_DEGREE = 7.815, 5.991
 
 
 class SdCurves:
     """Fits every SD curve of a model, given the estimated mean of the new method."""
 
     def __init__(self, model: Model, study: Study, mean: Values) -> None:
-        self.study, self.mean, self.line = study, mean, mean
-        lines = study.lines
-        self.scatters = {"reference": Scatter.of(lines["reference"].squares, lines["reference"].df)}
-        if model.subject_effect != "none":
-            self.scatters["new_replicate"] = Scatter.of(lines["new"].squares, lines["new"].df)
-        elif study.design == "time":
+        self.model, self.study, self.mean, self.line = model, study, mean, mean
+        self.scatters = {
+            model.methods[role].component: Scatter.of(line.squares, line.df)
+            for role, line in study.lines.items()
+            if role == "reference" or model.has_effect
+        }
+        if not model.has_effect and study.design == "time":
             # Two readings and a trend leave no replicate, so only the earlier shows the total error.
             order = np.lexsort((study.elapsed(study.new), study.new.subject))
             earliest = order[np.unique(study.new.subject[order], return_index=True)[1]]
             study = study.select(new=np.isin(np.arange(order.size), earliest))
-        self.gap_name = "new" if model.subject_effect == "none" else "subject_effect"
+        self.gap_name = "subject_effect" if model.has_effect else "new"
         self.matched = study.matched
-        self.drift = model.typical_trend * study.lines["new"].time_mean
-        self.model = replace(model, sd="linear") if model.sd == "fractional" else model
-        self.levels = self._rough_levels()
+        self.drift = model.movement.typical(study.lines["new"].time_mean)
+        self.levels = model.rough_levels(self.study, mean)
         self.weights = np.median(self.matched.reference_weight), np.median(self.matched.new_weight)
         self.smoothers: dict[str, Smoother] = {}
+        # Powers are chosen at the end, at the levels that straight lines lead to.
+        fractional = isinstance(model.sd_form, FractionalSd)
+        self.forms = {
+            name: LinearSd(model.span, name) if fractional else sd for name, sd in model.sds.items()
+        }
         self._iterate()
-        if model.sd == "fractional":
-            powers = {name: self._best_powers(model, name) for name in self.scatters}
+        if fractional:
+            powers = {name: self._best_powers(name) for name in self.scatters}
             if study.linked:  # These curves are differences of one another, so they share anchors.
                 powers = dict.fromkeys(powers, powers["reference"])
-            self.model = replace(model, powers={**model.powers, **powers, "new": powers[self.gap_name]})
+            self.forms = {
+                name: FractionalSd(model.span, name, sd.floor, powers[name]) for name, sd in model.sds.items()
+            }
             self._smooth(*self.scatters)
+        if model.has_effect:
+            self.forms["new"] = replace(self.forms[self.gap_name], component="new", floor=self._floor("new"))
+        self.model = replace(model, sds=self.forms)
 
     def _slope(self, x: Floats) -> Floats:
-        return self.model.new_slope(self.line, x)
+        return self.model.bias.slope(self.line, x)
 
-    def _rough_levels(self) -> Floats:
-        model, study = self.model, self.study
-        centre = np.array(model.centre)
-        shift = divide(
-            study.new.mean - model.new_mean(self.mean, model.mean_terms(centre)), self._slope(centre)
-        )
-        return np.where(
-            study.reference.count > 0, study.reference.mean, np.clip(centre + shift, model.low, model.high)
-        )
+    def _floor(self, name: str) -> float:
+        """Every scatter but the reference's holds the new method's rounding."""
+        return self.model.sds[
+            self.model.methods["reference" if name == "reference" else "new"].component
+        ].floor
 
-    def _smoother(self, model: Model, name: str) -> Smoother:
-        floor = model.reference_rounding_sd if name == "reference" else model.new_rounding_sd
-        return Smoother(
-            model, name, self.scatters[name], self.levels + (name != "reference") * self.drift, floor
-        )
+    def _smoother(self, form: SdForm) -> Smoother:
+        name = form.component
+        levels = self.levels if name == "reference" else self.levels + self.drift
+        return Smoother(replace(form, floor=self._floor(name)), self.scatters[name], levels)
 
     def _smooth(self, *names: str) -> None:
-        self.smoothers |= {name: self._smoother(self.model, name) for name in names}
+        self.smoothers |= {name: self._smoother(self.forms[name]) for name in names}
 
-    def _best_powers(self, model: Model, name: str) -> tuple[float, ...]:
+    def _best_powers(self, name: str) -> tuple[float, ...]:
         """Royston's closed test: a line, unless a first or second degree is clearly better."""
         fits: dict[tuple[float, ...], Smoother] = {
-            powers: self._smoother(replace(model, powers={name: powers}), name)
+            powers: self._smoother(FractionalSd(self.model.span, name, powers=powers))
             for powers in FIRST_DEGREE + SECOND_DEGREE
         }
         first, second = (
             min(family, key=lambda powers: fits[powers].deviance) for family in (FIRST_DEGREE, SECOND_DEGREE)
         )
-        for simpler, critical in (((1.0,), 7.815), (first, 5.991)):
+        for simpler, critical in (((1.0,), AGAINST_LINE), (first, AGAINST_FIRST_DEGREE)):
             if fits[simpler].deviance - fits[second].deviance < critical * fits[second].dispersion:
                 return simpler
         return second
@@ -90,11 +104,9 @@ class SdCurves:
         """Alternate between the curves and each subject's level, as both methods show it."""
         pair, study = self.matched, self.study
         if study.linked:
-            reference, new = study.pairs
-            difference = new.centred(new.value) - self.mean["proportional_bias"] * reference.centred(
-                reference.value
-            )
-            self.scatters["occasion"] = Scatter.of(new.total(difference**2), np.maximum(new.count - 1.0, 0))
+            new = study.pairs[1]
+            squares = new.total(self._pair_differences() ** 2)
+            self.scatters["occasion"] = Scatter.of(squares, np.maximum(new.count - 1.0, 0))
         within = list(self.scatters)
         for _ in range(3):
             self._smooth(*within)
@@ -113,8 +125,8 @@ class SdCurves:
             covariance = slope * reference_variance
             if study.linked:
                 covariance = covariance - self._shared(x) * pair.reference_weight
-            if self.model.bias == "linear":
-                self.line = _weighted_line(pair, 1 / variance, covariance) or self.line
+            if self.model.bias.straight:
+                self.line = weighted_line(pair, 1 / variance, covariance) or self.line
                 known, typical = (
                     self._known(x, pair.reference_weight, pair.new_weight),
                     self._known(x, *self.weights),
@@ -123,14 +135,20 @@ class SdCurves:
             self.attenuation = covariance.mean() / max(
                 pair.reference.var() - reference_variance.mean(), pair.reference.var() / 4
             )
-            gap = pair.new - self.model.new_mean(self.line, self.model.mean_terms(pair.reference))
-            free = gap.size / (gap.size - (2 if self.model.bias == "linear" else 4))
+            gap = pair.new - self.model.bias.mean(self.line, pair.reference)
+            # A curve's two powers count as estimates too.
+            free = gap.size / (gap.size - (2 if self.model.bias.straight else 4))
             rescaled = gap**2 * free * (rest + typical) / variance
             self.scatters[self.gap_name] = Scatter(pair.subject, rescaled, np.ones(gap.size))
             self._smooth(self.gap_name)
             variance = np.maximum(self.smoothers[self.gap_name](x) ** 2 - typical, 0) + known
             self._update_levels(gap * covariance / variance, covariance**2 / variance)
         self._smooth(*self.scatters)
+
+    def _pair_differences(self) -> Floats:
+        """Within each subject, the new reading less its partner on the same scale: the occasion cancels."""
+        reference, new = (method.centred(method.value) for method in self.study.pairs)
+        return new - self.mean["proportional_bias"] * reference
 
     def _known(self, x: Floats, reference_weight: Floats | float, new_weight: Floats | float) -> Floats:
         """The part of the gap's variance that replicates account for."""
@@ -150,19 +168,12 @@ class SdCurves:
         reference, subject = self.study.reference, self.matched.subject
         seen = reference.count > 0
         variance = divide(self.smoothers["reference"](self.levels) ** 2, reference.count)
-        combined = self._rough_levels()
+        combined = self.model.rough_levels(self.study, self.mean)
         if self.study.design != "time":
             combined[subject] += correction
             variance[subject] = np.maximum(variance[subject] - explained, 0)
-        self.trait = self._trait(combined[seen], variance[seen])
-        self.levels = self.model.shrunk(self.trait, combined, variance)
-
-    def _trait(self, levels: Floats, variance: Floats) -> dict[str, float]:
-        warp = self.model.trait_warp
-        warped = warp(levels)
-        spread = warped.var(ddof=1)
-        true_spread = max(spread - np.mean(variance / warp.stretch(levels) ** 2), spread / 10)
-        return {"trait_location": warped.mean(), "trait_scale": true_spread**0.5}
+        self.trait = self.model.trait.moments(combined[seen], variance[seen])
+        self.levels = self.model.trait.shrunk(self.trait, combined, variance)
 
     def draw(self, mean_draws: Values, rng: np.random.Generator) -> dict[str, Floats]:
         """Draws of every SD parameter. Element 0, like that of `mean_draws`, is the estimate."""
@@ -171,7 +182,7 @@ class SdCurves:
         if self.study.linked:
             normals |= self._correlated(normals)
         anchors = {name: self._anchors(name) for name in self.smoothers}
-        slopes = self.model.new_slope(mean_draws, np.array(self.model.centre))
+        slopes = self.model.bias.slope(mean_draws, self.model.span.centre)
         slope_score = ndtri((np.argsort(np.argsort(slopes)) + 0.5) / size)
         # Chance excess in the reference's errors widens the gap and flattens the slope together.
         pull = {self.gap_name: -1.0, "reference": 0.0 if self.study.linked else 1.0}
@@ -205,30 +216,28 @@ class SdCurves:
             sds["new_replicate"] = _root(new**2 - slope**2 * swing, new)
         remainder[0] = _steadied(remainder / whole[0] ** 2) * whole[0] ** 2
         if "new_replicate" in sds:
-            # Clipping noise at zero would inflate the total, so an excess that chance explains counts as
-            # none.
-            chance = np.sqrt(2 / self.matched.subject.size + 2 / self.scatters["reference"].df.sum())
-            remainder[0] *= np.mean(remainder[0] / known[0]) > 1.25 * chance
-        may_vanish = "new_replicate" in sds and self.model.sd != "power"
+            # Clipping noise at zero would inflate the total, so the estimate of the effect is zero unless
+            # its variance, as a share of the known one, is clearly more than that share's standard error.
+            standard_error = np.sqrt(2 / self.matched.subject.size + 2 / self.scatters["reference"].df.sum())
+            if not np.mean(remainder[0] / known[0]) > CHANCE_ERRORS * standard_error:
+                remainder[0] = 0
+        # A curve that is linear in the logarithm cannot reach zero.
+        may_vanish = "new_replicate" in sds and self.model.sd_form.link != 0
         sds[self.gap_name] = _root(remainder, 0 * whole if may_vanish else whole)
         if "new_replicate" in sds:
             sds["new"] = _total_sd(at_gap("new_replicate"), remainder, whole)
 
-        draws = {}
+        draws: dict[str, Floats] = {}
         for name, values in sds.items():
             source = name if name in self.smoothers else self.gap_name
-            link, coefficients = (
-                SD_LINKS[self.model.sd],
-                self.smoothers[source].through(anchors[source], values),
-            )
-            centre = coefficients[:, 0]
-            draws[f"{name}_sd"] = np.maximum(centre, 0) ** (1 / link) if link else np.exp(centre)
-            draws |= dict(zip(self.model.sd_terms(name, self.levels[:1]), coefficients[:, 1:].T, strict=True))
+            form, coefficients = self.forms[name], self.smoothers[source].through(anchors[source], values).T
+            coefficients[0] = form.unlinked(np.maximum(coefficients[0], 0) if form.link else coefficients[0])
+            draws |= dict(zip(form.coefficients, coefficients, strict=True))
         return draws
 
     def _anchors(self, name: str) -> Floats:
         levels = self.levels[self.study.reference.count > 0]
-        anchors = np.quantile(levels, ANCHORS[1 + len(self.model.sd_terms(name, levels[:1]))])
+        anchors = np.quantile(levels, ANCHORS[len(self.forms[name].coefficients)])
         return (
             anchors
             if np.unique(anchors).size == anchors.size
@@ -239,10 +248,10 @@ class SdCurves:
         """The three scatters of linked pairs come from two errors, so their estimates move together."""
         names = ("reference", "new_replicate", "occasion")
         reference, new = self.study.pairs
-        errors = [reference.centred(reference.value), new.centred(new.value)]
-        errors.append(errors[1] - self.mean["proportional_bias"] * errors[0])
+        departures = [reference.centred(reference.value), new.centred(new.value), self._pair_differences()]
         scale = self.smoothers["reference"](self.levels)[new.subject]
-        mixing = matrix_root(np.asarray(np.corrcoef(np.array(errors) / scale)) ** 2)
+        # Squares of normal variables have the square of their correlation.
+        mixing = matrix_root(np.asarray(np.corrcoef(np.array(departures) / scale)) ** 2)
         return dict(zip(names, np.tensordot(mixing, [normals[name] for name in names], 1), strict=True))
 
 
@@ -261,6 +270,7 @@ def _steadied(shares: Floats) -> Floats:
     Clipping a noisy difference at zero would bias the curve, so shares that barely differ are pooled.
     """
     pooled = shares.mean(axis=1, keepdims=True)
+    # James and Stein's factor, with each departure's standard error from the draws' central 68%.
     spread = np.subtract(*np.quantile(shares - pooled, [0.84, 0.16], axis=0)) / 2
     departure = shares[0] - pooled[0]
     return pooled[0] + departure * max(0.0, 1 - float(divide(np.sum(spread**2), np.sum(departure**2), 1.0)))
@@ -273,17 +283,6 @@ def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats) -> Floa
     whenever there is no effect.
     """
     total = np.sqrt(np.maximum(replicate**2 + effect_variance, (replicate / 3) ** 2))
-    size, least = ((sd / whole[0]).mean(axis=1) for sd in (total, replicate))
-    return total * np.maximum(1, np.sort(least)[np.argsort(np.argsort(size))] / size)[:, None]
-
-
-def _weighted_line(pair: Matched, weight: Floats, covariance: Floats) -> dict[str, float] | None:
-    """An efficient errors-in-variables line, so that its own error does not pass for the methods'."""
-    reference_mean, new_mean = (np.average(values, weights=weight) for values in (pair.reference, pair.new))
-    reference, new = pair.reference - reference_mean, pair.new - new_mean
-    products = np.sum(weight * reference * new)
-    corrected = products + np.sum(weight * covariance)
-    if abs(np.sum(weight * covariance)) > abs(products):
-        return None
-    slope = corrected / np.sum(weight * reference**2)
-    return {"differential_bias": new_mean - slope * reference_mean, "proportional_bias": slope}
+    size, replicate_size = ((sd / whole[0]).mean(axis=1) for sd in (total, replicate))
+    at_same_rank = np.sort(replicate_size)[np.argsort(np.argsort(size))]
+    return total * np.maximum(1, at_same_rank / size)[:, None]

@@ -1,4 +1,4 @@
-"""Stage two: the new method's readings regressed on the BLUPs."""
+"""Stage two: the new method's readings regressed on the BLUPs (Taffé 2018, section 2.2)."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.eb.first_stage import FirstStage
 from bayes_methcomp.intervals.wald import Wald, from_influence, least_squares, solve_scaled
-from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.bias import Bias, FractionalBias
 from bayes_methcomp.model.shapes import FRACTIONAL_POWERS, SECOND_DEGREE
 from bayes_methcomp.study.study import Study
 
@@ -22,29 +22,30 @@ class SecondStage:
         self.new, self.elapsed = study.new.select(usable), study.elapsed(study.new)[usable]
         self.blups = first.equations(first.vector)[1]
 
-    def terms(self, model: Model, blups: Floats) -> Floats:
+    def terms(self, bias: Bias, blups: Floats) -> Floats:
         """The regressors: the mean's terms at each reading's predicted true value."""
         levels = blups[self.new.subject, 0] + blups[self.new.subject, 1] * self.elapsed
-        return np.column_stack(np.broadcast_arrays(*model.mean_terms(levels).values()))
+        return bias.regressors(levels)
 
-    def as_published(self, model: Model) -> Wald:
+    def as_published(self, bias: Bias) -> Wald:
         """Least squares that takes the BLUPs as known and the readings as independent."""
-        return least_squares(self.terms(model, self.blups), self.new.value)
+        return least_squares(self.terms(bias, self.blups), self.new.value)
 
     def fractional(
-        self, model: Model, fit: Callable[[Model], Wald], size: int, rng: np.random.Generator
-    ) -> tuple[Model, Floats]:
-        """Fit every second-degree fractional polynomial; return a model of all their terms, and weights.
+        self, bias: Bias, fit: Callable[[Bias], Wald], size: int, rng: np.random.Generator
+    ) -> tuple[Bias, Floats]:
+        """Fit every second-degree fractional polynomial; return a curve of all their terms, and weights.
 
         Row 0 is the best polynomial. The draws below it come from each polynomial in proportion to
         its likelihood, so that bands carry the choice of powers.
         """
-        candidates = [replace(model, powers={"bias": powers}) for powers in SECOND_DEGREE]
+        candidates = [FractionalBias(bias.span, powers) for powers in SECOND_DEGREE]
         residuals = (
             self.new.value - self.terms(candidate, self.blups) @ self.as_published(candidate).estimate
             for candidate in candidates
         )
         squares, clustered = np.array([(r @ r, np.sum(self.new.total(r) ** 2)) for r in residuals]).T
+        # Summing a subject's residuals before squaring allows for their correlation.
         likelihood = np.exp((squares.min() - squares) / (2 * clustered.min() / self.new.value.size))
         chosen = np.r_[squares.argmin(), rng.choice(len(candidates), size, p=likelihood / likelihood.sum())]
         weights = np.zeros((size + 1, 1 + 2 * len(FRACTIONAL_POWERS)))
@@ -55,9 +56,9 @@ class SecondStage:
             weights[np.ix_(rows, columns)] = wald.draw(rows.size, rng)
             if index == chosen[0]:
                 weights[0, columns] = wald.estimate
-        return replace(model, powers={"bias": tuple(np.repeat(FRACTIONAL_POWERS, 2).tolist())}), weights
+        return FractionalBias(bias.span, tuple(np.repeat(FRACTIONAL_POWERS, 2).tolist())), weights
 
-    def with_both_stages(self, model: Model) -> Wald:
+    def with_both_stages(self, bias: Bias) -> Wald:
         """The same regression, with a jackknife over subjects through both stages.
 
         Each subject is left out by one Newton step on the stacked estimating equations.
@@ -65,7 +66,7 @@ class SecondStage:
         study, first = self.study, self.first
         # Orthonormal regressors and a standard response keep every derivative near one.
         rotation = (
-            np.linalg.inv(np.linalg.qr(self.terms(model, self.blups), mode="r")) * self.new.value.size**0.5
+            np.linalg.inv(np.linalg.qr(self.terms(bias, self.blups), mode="r")) * self.new.value.size**0.5
         )
         origin, unit = self.new.value.mean(), self.new.value.std()
         response = (self.new.value - origin) / unit
@@ -73,14 +74,16 @@ class SecondStage:
         shared_products, shared_df, shared_share = (np.zeros(study.n_subjects) for _ in range(3))
         if study.linked:
             # An occasion seen by both methods correlates the BLUP's error with the new reading's.
-            reference, new = study.pairs
-            products = reference.total(reference.centred(reference.value) * new.centred(new.value))
-            shared_products, shared_df = products / (unit * first.unit), np.maximum(new.count - 1, 0)
+            new = study.pairs[1]
+            shared_products, shared_df = (
+                study.paired_products / (unit * first.unit),
+                np.maximum(new.count - 1, 0),
+            )
             shared_share = divide(new.count, study.reference.count) * first.unit
 
         def equations(vector: Floats) -> Floats:
             scores, blups, weight = first.equations(vector[:n_first])
-            terms = self.terms(model, blups) @ rotation
+            terms = self.terms(bias, blups) @ rotation
             residual = response - terms @ vector[n_first : n_first + n_terms]
             normal = np.column_stack([self.new.total(term * residual) for term in terms.T])
             if not study.linked:
@@ -91,7 +94,7 @@ class SecondStage:
         shared = [shared_products.sum() / shared_df.sum()] if study.linked else []
         vector = np.r_[first.vector, np.zeros(n_terms), shared]
         second = slice(n_first, n_first + n_terms)
-        terms = self.terms(model, self.blups) @ rotation
+        terms = self.terms(bias, self.blups) @ rotation
         vector[second] = solve_scaled(terms.T @ terms, equations(vector)[:, second].sum(axis=0))
 
         at_estimate, step = equations(vector), 1e-6

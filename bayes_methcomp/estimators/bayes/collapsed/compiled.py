@@ -24,7 +24,7 @@ from numba.extending import overload
 
 from bayes_methcomp import fingerprint
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.estimators.bayes.inputs import Inputs
+from bayes_methcomp.estimators.bayes.collapsed.inputs import Inputs
 from bayes_methcomp.estimators.bayes.loading import load_pytensor
 from bayes_methcomp.model.cache import cached
 
@@ -40,23 +40,14 @@ class Density:
 
     def __init__(self, inputs: Inputs, origin: Floats, axes: Floats, knees: Floats) -> None:
         self.n_free = origin.size
-        names = [*inputs.model.structure, *inputs.constant_names, *inputs.node_names]
+        names = [*(part.name for part in inputs.model.parts), *inputs.constant_names, *inputs.node_names]
         self._key = hashlib.sha256(" ".join([_versions(), *names]).encode()).hexdigest()[:32]
         self._function = _load_or_compile(_replacements.get(self._key, self._key), inputs)
-        constants, nodes, statistics, windows, counts = inputs.arrays.values()
-        header = [constants.size, *nodes.shape, *statistics.shape, counts.shape[1]]
-        arrays = [
-            np.array(header).view(float),
-            origin,
-            axes,
-            knees,
-            constants,
-            nodes,
-            statistics,
-            windows.view(float),
-            counts,
-        ]
-        body = np.concatenate([array.ravel() for array in arrays])
+        constants, nodes, statistics, windows, counts, scores = inputs.arrays.values()
+        header = np.array([constants.size, *nodes.shape, *statistics.shape, counts.shape[1]])
+        arrays = [header, origin, axes, knees, constants, nodes, statistics, windows, counts, scores]
+        # Whole numbers travel as the bits of floats.
+        body = np.concatenate([array.view(float).ravel() for array in arrays])
         self._packed = np.concatenate([np.array([body.size + 1]).view(float), body])
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
@@ -118,7 +109,7 @@ def _graph(key: str, arguments: tuple[Any, ...]) -> Any:
 def _graph_for(key, arguments):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
     # Numba wants this signature and the implementation's to match, annotations included.
     load_pytensor()
-    from bayes_methcomp.estimators.bayes.graph import compile_density
+    from bayes_methcomp.estimators.bayes.collapsed.graph import compile_density
 
     logging.getLogger("bayes_methcomp").warning("Compiling this model, which happens once.")
     jitted = compile_density(*_requests[key.literal_value]).vm.jit_fn
@@ -152,7 +143,8 @@ def _c_density(key: str) -> Any:
             nodes,
             statistics,
             windows,
-            rest.reshape(2, n_counts),
+            rest[: 2 * n_counts].reshape(2, n_counts),
+            rest[2 * n_counts :],
         )
         try:
             log_density, slopes = _graph(key, arguments)

@@ -7,12 +7,20 @@ from scipy.special import ndtr
 
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.intervals.wald import matrix_root, solve_scaled
-from bayes_methcomp.model.model import SD_LINKS, Model
+from bayes_methcomp.model.parts.sd import SdForm
 
+# Set by judgement: fewer subjects get a constant SD.
 MIN_SUBJECTS_FOR_SHAPE = 6
+# Neighbours are pooled into this many groups, so that drawing costs the same for any study.
 N_BINS = 30
-# The levels and the line behind a scatter are estimates too. Set by simulation, on seeds the manual does
-# not use.
+# Importance sampling proposes from a t distribution on this many degrees of freedom, this much wider
+# than Wald's. Set by judgement: they affect the draws' noise, not their distribution.
+PROPOSAL_DF = 4
+PROPOSAL_WIDTH = 1.3
+# Keeps the draws from being tied wholly to those of the slope. Set by judgement.
+MAX_CORRELATION = 0.9
+# The levels and the line behind a scatter are estimates too, so its variance is raised by these factors.
+# Set by simulating the manual's designs, with other seeds, until the SDs' intervals covered.
 GAP_ALLOWANCE = 1.15
 REPLICATE_ALLOWANCE = 1.07
 
@@ -33,21 +41,23 @@ class Scatter:
 
 
 class Smoother:
-    """An SD curve through a scatter, by gamma quasi-likelihood."""
+    """An SD curve through a scatter, by gamma quasi-likelihood: Fisher scoring on the form's linked scale."""
 
-    def __init__(self, model: Model, component: str, scatter: Scatter, levels: Floats, floor: float) -> None:
-        self.model, self.component, self.link = model, component, SD_LINKS[model.sd]
+    def __init__(self, form: SdForm, scatter: Scatter, levels: Floats) -> None:
+        self.form = form
         self.flat = scatter.df.size < MIN_SUBJECTS_FOR_SHAPE
         pooled = np.sqrt(np.average(scatter.variance, weights=scatter.df))
         self.scatter, self.levels = scatter, levels[scatter.subject]
         terms = self.terms(self.levels)
-        self.floor = max(floor, 1e-4 * pooled)
+        self.floor = max(form.floor, 1e-4 * pooled)
         sd = np.full(scatter.df.size, max(pooled, self.floor))
         for _ in range(60):
             excess = (scatter.variance / sd**2 - 1) / 2
-            gain = self.link * sd**self.link if self.link else np.ones_like(sd)
+            gain = self._gain(sd)
             weighted = terms.T * (2 * scatter.df / gain**2)
-            self.coefficients = solve_scaled(weighted @ terms, weighted @ (self.to_link(sd) + gain * excess))
+            self.coefficients = solve_scaled(
+                weighted @ terms, weighted @ (self.form.linked(sd) + gain * excess)
+            )
             # Short steps keep a line that dips below zero from taking all the weight.
             previous, sd = sd, np.clip(self.from_link(terms @ self.coefficients), sd / 1.5, sd * 3)
             if np.max(np.abs(sd / previous - 1)) < 1e-4:
@@ -58,20 +68,17 @@ class Smoother:
         self.dispersion = max(1.0, np.sum(2 * scatter.df * excess**2) / max(sd.size - terms.shape[1], 1))
         self.covariance = self.dispersion * solve_scaled(weighted @ terms, np.eye(terms.shape[1]))
 
-    def terms(self, x: Floats, *, all_terms: bool = False) -> Floats:
-        """The curve's regressors."""
-        slopes = self.model.sd_terms(self.component, x).values() if all_terms or not self.flat else []
-        return np.column_stack([np.ones_like(x), *slopes])
+    def terms(self, x: Floats) -> Floats:
+        """The regressors that are fitted."""
+        return self.form.regressors(x, centred=True)[:, : 1 if self.flat else None]
 
-    def to_link(self, sd: Floats) -> Floats:
-        """Move SDs to the scale on which the curve is linear."""
-        return sd**self.link if self.link else np.log(sd)
+    def _gain(self, sd: Floats) -> Floats:
+        """The linked SD's derivative in the log SD."""
+        return self.form.link * self.form.linked(sd) if self.form.link else np.ones_like(sd)
 
     def from_link(self, linear: Floats) -> Floats:
-        """Return from that scale."""
-        return np.maximum(
-            np.maximum(linear, 0) ** (1 / self.link) if self.link else np.exp(linear), self.floor
-        )
+        """The SD from the linked scale, kept above the floor."""
+        return np.maximum(self.form.unlinked(np.maximum(linear, 0) if self.form.link else linear), self.floor)
 
     def __call__(self, x: Floats) -> Floats:
         """The fitted SD."""
@@ -79,11 +86,11 @@ class Smoother:
 
     def through(self, anchors: Floats, sds: Floats) -> Floats:
         """Coefficients of the curves that have these SDs at the anchors, a row each."""
-        return np.linalg.solve(self.terms(anchors, all_terms=True), self.to_link(sds).T).T
+        return np.linalg.solve(self.form.regressors(anchors, centred=True), self.form.linked(sds).T).T
 
     def interpolate(self, anchors: Floats, sds: Floats, x: Floats) -> Floats:
         """Those curves' SDs at other levels."""
-        return self.from_link(self.through(anchors, sds) @ self.terms(x, all_terms=True).T)
+        return self.from_link(self.through(anchors, sds) @ self.form.regressors(x, centred=True).T)
 
     def draw(
         self, anchors: Floats, normals: Floats, rng: np.random.Generator, partner: Floats, covariance: float
@@ -95,22 +102,22 @@ class Smoother:
         SDs get the given covariance with `partner`, a standard normal of another estimate.
         """
         sd = self(anchors)
-        jacobian = self.terms(anchors) / (self.link * sd[:, None] ** self.link if self.link else 1)
+        jacobian = self.terms(anchors) / self._gain(sd)[:, None]
         root = matrix_root(jacobian @ self.covariance @ jacobian.T)
         log_sd = np.linalg.norm(root, axis=1)
         # A curve at its floor has no usable standard error, and the proposals then need a limit.
         limited = root * np.minimum(1, 1 / log_sd)[:, None]
         if self.flat:
             limited = np.minimum(log_sd, 1)[:, None]
-        proposed = 1.3 * rng.standard_t(4, (len(normals), limited.shape[1]))
-        proposals = sd * np.exp(np.clip(proposed @ limited.T, -4, 4))
-        log_weight = 2.5 * np.log1p((proposed / 1.3) ** 2 / 4).sum(axis=1) + self._log_likelihood(
-            anchors, proposals
-        )
+        proposed = rng.standard_t(PROPOSAL_DF, (len(normals), limited.shape[1]))
+        proposals = sd * np.exp(np.clip(PROPOSAL_WIDTH * proposed @ limited.T, -4, 4))
+        log_proposal = -(PROPOSAL_DF + 1) / 2 * np.log1p(proposed**2 / PROPOSAL_DF).sum(axis=1)
+        log_weight = self._log_likelihood(anchors, proposals) - log_proposal
         weight = np.exp(log_weight - log_weight.max())
+        # Mix the partner into the one direction of the normals that gives this covariance.
         loading = np.linalg.pinv(root) @ np.full(anchors.size, covariance)
         if (length := np.linalg.norm(loading)) > 0:
-            direction, correlation = loading / length, min(length, 0.9)
+            direction, correlation = loading / length, min(length, MAX_CORRELATION)
             along = normals @ direction
             normals = normals + np.outer(
                 correlation * partner + (np.sqrt(1 - correlation**2) - 1) * along, direction
@@ -125,8 +132,8 @@ class Smoother:
         return draws
 
     def _log_likelihood(self, anchors: Floats, sds: Floats) -> Floats:
-        """Pooling neighbours, relative to the fitted curve, keeps the cost the same for any study."""
-        scatter, levels, is_gap = self.scatter, self.levels, self.component in ("new", "subject_effect")
+        """Of each row's curve, from groups of neighbours pooled relative to the fitted curve."""
+        scatter, levels, is_gap = self.scatter, self.levels, self.form.component in ("new", "subject_effect")
         dispersion = self.dispersion * (GAP_ALLOWANCE if is_gap else REPLICATE_ALLOWANCE)
         cuts = np.quantile(levels, np.arange(1, N_BINS) / N_BINS, method="inverted_cdf") + 1e-9 * np.ptp(
             levels
@@ -140,6 +147,9 @@ class Smoother:
         log_likelihood = -(np.log(ratio) @ df + (1 / (ratio * ratio)) @ squares / 2) / dispersion
         # Pooling moves the maximum a little, which would matter in a very large study.
         shifts = self.through(anchors, sds) - self.through(anchors, self(anchors)[None])
-        gain = self.link * self(centres) ** self.link if self.link else 1
-        score = ((squares - df) / gain) @ self.terms(centres, all_terms=True) / dispersion
+        score = (
+            ((squares - df) / self._gain(self(centres)))
+            @ self.form.regressors(centres, centred=True)
+            / dispersion
+        )
         return log_likelihood - shifts @ score if levels.size > 1000 else log_likelihood

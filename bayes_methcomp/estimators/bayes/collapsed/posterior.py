@@ -1,30 +1,34 @@
 """One study's posterior: its mode and curvature, its quadrature grid, and NUTS."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.estimators.bayes.compiled import Density
-from bayes_methcomp.estimators.bayes.defaults import Start
-from bayes_methcomp.estimators.bayes.inputs import Inputs
+from bayes_methcomp.estimators.bayes.collapsed.compiled import Density
+from bayes_methcomp.estimators.bayes.collapsed.inputs import Inputs
+from bayes_methcomp.estimators.bayes.nuts import STATISTICS, run_nuts
+from bayes_methcomp.estimators.bayes.problem import Problem, Run
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.base import Free
+from bayes_methcomp.model.priors import Normal
 from bayes_methcomp.model.quadrature import first_grid
-from bayes_methcomp.study.study import Study
 
 # A search that ends further than this from the mode, in posterior SDs, has failed. Sound ones
 # ended within 0.15 on every simulation design.
 MAX_SDS_FROM_MODE = 1.0
-STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "step_size": "step_size",
-    "depth": "tree_depth",
-    "n_steps": "n_steps",
-    "mean_tree_accept": "acceptance_rate",
-}
+# A knee this many times its guess leaves a parameter on the log scale throughout.
+NO_KNEE = 1e4
+# The grid must serve points this many SDs out along every axis at once. Set by judgement: the
+# quadrature's error is measured after each run, so too little only costs a second run.
+PROBE_SDS = 1.25
+# How much finer and wider than it seems to need a grid is made: at the first guess, and for a rerun.
+# Set likewise.
+FIRST_MARGIN, RERUN_MARGIN = (1.5, 0.6), (1.15, 0.1)
+# The quadrature's error is measured at so many draws.
+N_TYPICAL = 16
 
 
 class Posterior:
@@ -33,42 +37,47 @@ class Posterior:
     A position in the frame stands for the unbounded parameters ``origin + axes @ position``.
     """
 
-    def __init__(self, model: Model, study: Study, start: Start) -> None:
-        self.model, self.priors = model, start.priors
-        self.names = list(start.guess)
-        self.knees = np.array([start.knee.get(name, 0.0) for name in self.names])
-        self._positive = self.knees > 0
-        self._constants = model.basis(np.array([model.centre]))
-        self.origin = np.array(list(start.guess.values()))
+    def __init__(self, problem: Problem) -> None:
+        model = problem.model
+        self.model, self.priors = model, problem.priors
+        self.names, free = list(problem.free), problem.free.values()
+        self._positive = np.array([not isinstance(each.prior, Normal) for each in free])
+        self.knees = self._positive * np.array([each.knee or NO_KNEE * each.guess for each in free])
+        self._constants = model.basis(np.array(model.span.centre))
+        self.origin = np.array([each.guess for each in free], dtype=float)
+        # The inverse of the softplus in `parameters`.
         scaled = self.origin[self._positive] / self.knees[self._positive]
         self.origin[self._positive] = scaled + np.log(-np.expm1(-scaled))
-        self.axes = np.diag(list(start.error.values()))
+        self.axes = np.diag([each.error for each in free])
         self.axes[self._positive] *= np.maximum(scaled, 1)[:, None]
-        if model.bias == "linear":
-            self.axes[0, 1] = -model.centre * self.axes[1, 1]
-        self.grid = first_grid(model, study, self.point())
-        self.grid = self.grid.adapted(self.parameters(np.zeros((1, len(self.names))))).enlarged(1.5, 0.6)
+        if model.bias.straight:
+            # The line turns about the centre, not about zero.
+            self.axes[0, 1] = -model.span.centre * self.axes[1, 1]
+        self.grid = first_grid(model, problem.study, self.point())
+        self.grid = self.grid.adapted(self.parameters(np.zeros((1, len(self.names))))).enlarged(*FIRST_MARGIN)
 
         self._require_right_density()
 
         # Fixed, so that the grid and hence the density do not depend on the seed.
         probes = np.random.default_rng(0).standard_normal((10, len(self.names)))
-        probes = 1.25 * np.vstack([probes, -probes])
+        probes = PROBE_SDS * np.vstack([probes, -probes])
         for _ in range(4):
             moved, remaining = self._centre_on_mode()
             coarse = self.grid
             self.grid = self.grid.adapted(self.parameters(probes))
+            # A long move is still settled if the grid that it was made on serves the new place.
             settled = moved < 3 or coarse.error(self.parameters(probes / 2)) < 0.1
             if settled and remaining < MAX_SDS_FROM_MODE:
                 break
         self.found_mode = remaining < MAX_SDS_FROM_MODE
+        self.cost = self.grid.size.sum()
 
     def parameters(self, positions: Floats) -> dict[str, Floats]:
         """The model's parameters, free and derived, at each position."""
         values = self.origin + positions @ self.axes.T
         values[:, self._positive] = self.knees[self._positive] * np.logaddexp(0, values[:, self._positive])
         free = {name: np.ascontiguousarray(column) for name, column in zip(self.names, values.T, strict=True)}
-        return free | self.model.derived(free, self._constants)
+        return self.model.with_derived(free, self._constants)
 
     def point(self) -> dict[str, float]:
         """The parameters at the frame's origin."""
@@ -139,36 +148,64 @@ class Posterior:
         self.origin, self.axes = self.origin + shift, self.axes @ axes
         return float(np.abs(np.linalg.solve(axes, mode)).max()), float(np.linalg.norm(gradient @ axes))
 
-    def refit_to(self, positions: Floats, probes: Floats) -> None:
-        """Adapt the grid and the frame to draws from an earlier run."""
-        self.grid = self.grid.enlarged().adapted(self.parameters(probes)).enlarged(1.15, 0.1)
-        self.origin = self.origin + self.axes @ np.median(positions, axis=0)
-        self.axes = self.axes @ np.linalg.cholesky(np.cov(positions.T) + 0.01 * np.eye(len(self.names)))
+    def for_users(self) -> Self:
+        """Widen the grid, since a user's own terms may move the posterior."""
+        self.grid = self.grid.enlarged()
+        return self
 
-    def sample(self, *, seed: int, progress: bool, **options: Any) -> tuple[Floats, dict[str, np.ndarray]]:
-        """Run NUTS; return the positions, chain after chain, and the sampler's statistics."""
-        import nutpie
+    def starts(self) -> dict[str, Free]:
+        """The mode, with each parameter's SD there: relative, if it is positive."""
+        mode, steps = self.point(), self.parameters(np.eye(len(self.names)))
+        starts = {}
+        for (name, prior), positive in zip(self.priors.distributions.items(), self._positive, strict=True):
+            moves = np.log(steps[name] / mode[name]) if positive else steps[name] - mode[name]
+            starts[name] = Free(prior, mode[name], float(np.linalg.norm(moves)))
+        return starts
+
+    def by_subject_and_error(
+        self, draws: dict[str, Floats], seed: int
+    ) -> tuple[Callable[[np.ndarray], dict[str, Floats]], float]:
+        """The last two fields of a `Run` of these draws."""
+        grid, size = self.grid, len(draws["trait_scale"])
+
+        def by_subject(kept: np.ndarray) -> dict[str, Floats]:
+            arrays = grid.integrate({name: values[kept] for name, values in draws.items()}, seed)
+            return dict(zip(("log_likelihood", "true_value"), arrays, strict=True))
+
+        return by_subject, grid.error(
+            {name: each[:: max(1, size // N_TYPICAL)] for name, each in draws.items()}
+        )
+
+    def run(self, *, seed: int, chains: int, tune: int, **options: Any) -> Run:
+        """Run NUTS."""
         import pyarrow
 
         n_free = len(self.names)
+        # Chains start up to 1.5 SDs from the mode, so that R-hat can tell if they never meet.
         target = self.density().for_nutpie(
             lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, n_free)
         )
-        # A blocking call would swallow Ctrl-C and hand back part of the draws.
-        run = nutpie.sample(
-            target, seed=seed, progress_bar=progress, blocking=False, return_raw_trace=True, **options
+        trace = run_nuts(target, seed=seed, chains=chains, tune=tune, return_raw_trace=True, **options)
+        drawn, reported = trace.get_arrow_trace()
+        self._positions = np.concatenate(
+            [
+                np.asarray(pyarrow.array(chain.column("position")).flatten()).reshape(-1, n_free)[tune:]
+                for chain in drawn
+            ]
         )
-        try:
-            draws, statistics = run.wait().get_arrow_trace()
-        except BaseException:
-            run.cancel()
-            raise
-        kept = slice(options["tune"], None)
-        positions = [
-            np.asarray(pyarrow.array(chain.column("position")).flatten()).reshape(-1, n_free)[kept]
-            for chain in draws
-        ]
-        return np.concatenate(positions), {
-            name: np.concatenate([chain.column(column).to_numpy()[kept] for chain in statistics])
+        statistics = {
+            name: np.concatenate([chain.column(column).to_numpy()[tune:] for chain in reported])
             for column, name in STATISTICS.items()
         }
+        draws = self.parameters(self._positions)
+        return Run(self.priors, chains, draws, statistics, *self.by_subject_and_error(draws, seed))
+
+    def learn_from_run(self) -> None:
+        """Adapt the grid to the last run's typical and extreme draws, and the frame to their spread."""
+        positions = self._positions
+        ranked, edge = np.argsort(positions, axis=0), len(positions) // 500
+        typical = positions[:: max(1, len(positions) // N_TYPICAL)]
+        probes = np.vstack([typical, positions[ranked[edge]], positions[ranked[-1 - edge]]])
+        self.grid = self.grid.enlarged().adapted(self.parameters(probes)).enlarged(*RERUN_MARGIN)
+        self.origin = self.origin + self.axes @ np.median(positions, axis=0)
+        self.axes = self.axes @ np.linalg.cholesky(np.cov(positions.T) + 0.01 * np.eye(len(self.names)))

@@ -1,6 +1,6 @@
 """The joint model in PyMC. All data, down to the priors' constants, enter as replaceable arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,45 +9,38 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayes_methcomp.arrays import Floats, Tensor
-from bayes_methcomp.estimators.bayes.inputs import Inputs
-from bayes_methcomp.estimators.bayes.marginal import Marginal
-from bayes_methcomp.model.likelihood import log_normaliser, weight_table
-from bayes_methcomp.model.priors import LogNormal, Normal
+from bayes_methcomp.estimators.bayes.collapsed.inputs import Inputs
+from bayes_methcomp.estimators.bayes.collapsed.marginal import Marginal
+from bayes_methcomp.estimators.bayes.variables import add_parameters
+from bayes_methcomp.model.likelihood import weight_table
+from bayes_methcomp.model.parts.base import Free
+from bayes_methcomp.model.priors import Normal
 
 
-def build_model(inputs: Inputs, container: Callable[[str, np.ndarray], Tensor] = pm.Data) -> Any:
+def build_model(
+    inputs: Inputs,
+    starts: Mapping[str, Free] | None,
+    container: Callable[[str, np.ndarray], Tensor] = pm.Data,
+) -> Any:
     """Return the `pm.Model`; `container` turns each named array into a variable."""
     model = inputs.model
     with pytensor.config.change_flags(floatX="float64"), pm.Model(model=None) as joint:
         arrays = {name: container(name, array) for name, array in inputs.arrays.items()}
         basis = {name: arrays["constants"][k] for k, name in enumerate(inputs.constant_names)}
         basis |= {name: arrays["nodes"][k] for k, name in enumerate(inputs.node_names)}
-
-        free: dict[str, Tensor] = {}
-        # The slope comes first, since the intercept's prior may turn about the centre.
-        for name, prior in sorted(
-            inputs.priors.distributions.items(), key=lambda item: item[0] == "differential_bias"
-        ):
-            given = {field: basis[f"{name}@{type(prior).__name__}.{field}"] for field in vars(prior)}
-            if isinstance(prior, Normal):
-                turn = basis["pivot"] * free["proportional_bias"] if name == "differential_bias" else 0
-                free[name] = pm.Normal(name, mu=given["mean"] - turn, sigma=given["sd"])
-            elif isinstance(prior, LogNormal):
-                free[name] = pm.LogNormal(name, mu=pt.log(given["median"]), sigma=given["log_sd"])
-            else:
-                free[name] = pm.Gamma(name, alpha=given["shape"], beta=given["shape"] / given["mean"])
-        params = free | {
-            name: pm.Deterministic(name, value) for name, value in model.derived(free, basis, pt).items()
-        }
+        params = add_parameters(model, inputs.priors, basis, starts)
 
         columns = weight_table(model, params, basis, pt)[0]
         table = pt.stack([pt.broadcast_to(column, basis["x"].shape) for column in columns])
-        df = params.get("degrees_of_freedom")
-        integrated = Marginal()(
-            table, arrays["subject_statistics"], arrays["windows"], 0.0 if df is None else df
+        df, rows = model.errors.for_kernels(params, arrays["scores"], pt)
+        mixture = pt.stack(pt.broadcast_arrays(*rows)) if rows else np.zeros((3, 0))
+        integrated = Marginal(bool(rows))(
+            table, arrays["subject_statistics"], arrays["windows"], df, mixture
         )[0]
         count, frequency = arrays["reading_counts"][0], arrays["reading_counts"][1]
-        pm.Potential("readings", integrated + pt.sum(frequency * log_normaliser(count, df, pt.gammaln, pt)))
+        pm.Potential(
+            "readings", integrated + pt.sum(frequency * model.errors.log_normaliser(count, params, pt))
+        )
     return joint
 
 
@@ -65,7 +58,7 @@ def compile_density(inputs: Inputs, reuse_pieces: bool) -> Any:
         arrays.append(pt.tensor(name, dtype=array.dtype, shape=(None,) * array.ndim))
         return arrays[-1]
 
-    joint = build_model(inputs, placeholder)
+    joint = build_model(inputs, None, placeholder)
     n_free = len(inputs.priors.distributions)
     position, origin, knees = (pt.vector(name, shape=(n_free,)) for name in ("position", "origin", "knees"))
     axes = pt.matrix("axes", shape=(n_free, n_free))

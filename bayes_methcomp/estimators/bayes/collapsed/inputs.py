@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_methcomp.model.model import Values
+from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.model.priors import Priors
 from bayes_methcomp.model.quadrature import Grid
 
@@ -14,10 +14,7 @@ class Inputs:
         self.model, self.priors = grid.subjects.model, priors
         constants = {name: float(value) for name, value in grid.basis.items() if np.ndim(value) == 0}
         nodes = {name: value for name, value in grid.basis.items() if np.ndim(value)}
-        constants["pivot"] = priors.pivot
-        for name, prior in priors.distributions.items():
-            family = type(prior).__name__
-            constants |= {f"{name}@{family}.{field}": value for field, value in vars(prior).items()}
+        constants |= priors.constants()
         self.constant_names, self.node_names = list(constants), list(nodes)
         self.arrays = {
             "constants": np.array(list(constants.values())),
@@ -27,4 +24,5 @@ class Inputs:
             )[1],
             "windows": grid.windows,
             "reading_counts": np.array(np.unique(grid.subjects.count, return_counts=True)),
+            "scores": grid.scores,
         }

@@ -1,0 +1,97 @@
+"""The explicit engine: ordinary PyMC, with a true value per subject and observed readings."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from bayes_methcomp.arrays import Tensor
+from bayes_methcomp.estimators.bayes.nuts import run_nuts
+from bayes_methcomp.estimators.bayes.problem import Problem, Run
+from bayes_methcomp.estimators.bayes.traces import run_from_trace
+from bayes_methcomp.estimators.bayes.variables import Standardised, add_parameters, started
+from bayes_methcomp.study.study import Study
+
+# Hundreds of latent variables mix more slowly than a dozen parameters, so warm-up is this many times
+# as long as asked, and only one draw in so many is kept. Set on the manual's designs, for an ESS over 400.
+WARM_UP_FACTOR = 6
+THINNING = 4
+
+
+@pytensor.config.change_flags(floatX="float64")
+def build_model(problem: Problem, study: Study) -> Any:
+    """Return the `pm.Model` of the problem's study, with its subjects in any order."""
+    model, trait = problem.model, problem.model.trait
+    guess = model.with_derived({name: each.guess for name, each in problem.free.items()})
+    level, sd = model.rough_true_values(study, guess)
+    coords = {f"{role}_reading": np.arange(method.value.size) for role, method in study.methods.items()}
+    with pm.Model(model=None, coords={"subject": study.subjects.tolist()} | coords) as joint:
+        constants = model.basis(np.array(model.span.centre)) | problem.priors.constants()
+        params = add_parameters(model, problem.priors, constants, problem.free)
+        names = [name for name in params if name.startswith("trait_")]
+
+        def drawn(*arguments: Tensor) -> Tensor:
+            return trait.quantiles(
+                dict(zip(names, arguments, strict=False)), pm.Normal.dist(size=arguments[-1]), pt
+            )
+
+        def log_density(x: Tensor, *arguments: Tensor) -> Tensor:
+            return trait.log_density(dict(zip(names, arguments, strict=True)), trait.terms(x, pt), pt)
+
+        def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0) -> Tensor:
+            if gamma_shape is not None:
+                return pm.Gamma(name, gamma_shape, gamma_shape, dims="subject")
+            if occasions:
+                joint.add_coord("occasion", np.arange(occasions))
+            return pm.Normal(name, dims=("subject", "occasion") if occasions else "subject")
+
+        start = Standardised(level, sd / level if trait.needs_positive else sd, trait.needs_positive)
+        x = started(
+            "true_value",
+            *(params[name] for name in names),
+            start=start,
+            dist=drawn,
+            logp=log_density,
+            class_name=type(trait).__name__,
+            dims="subject",
+        )
+        for role, (mean, sd) in model.readings(study, params, x, latent, pt).items():
+            pm.Normal(role, mean, sd, observed=study.methods[role].value, dims=f"{role}_reading")
+    return joint
+
+
+class ExplicitEngine:
+    """Samples that model, for the combinations of parts that cannot be collapsed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.cost, self.found_mode = np.inf, True
+
+    @cached_property
+    def _compiled(self) -> Any:
+        joint = build_model(self.problem, self.problem.study)
+        with joint, pytensor.config.change_flags(floatX="float64"):
+            return nutpie.compile_pymc_model(joint)
+
+    def run(self, *, draws: int, tune: int, seed: int, **options: Any) -> Run:
+        """Run NUTS."""
+        trace = run_nuts(
+            self._compiled,
+            draws=THINNING * draws,
+            tune=WARM_UP_FACTOR * tune,
+            seed=seed,
+            save_warmup=False,
+            **options,
+        )
+        diverging = trace["sample_stats"]["diverging"].coarsen(draw=THINNING).max().values
+        trace = trace.isel(draw=slice(None, None, THINNING))
+        # A divergence counts even if its own draw is not kept.
+        trace["sample_stats"]["diverging"].values = diverging
+        return run_from_trace(trace, self.problem, seed)
+
+    def learn_from_run(self) -> None:
+        """The sampler adapts afresh in each run."""

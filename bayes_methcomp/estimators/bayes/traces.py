@@ -1,0 +1,121 @@
+"""From the samples of a PyMC model back to a Fit."""
+
+import json
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_methcomp.arguments import checked
+from bayes_methcomp.arrays import Floats
+from bayes_methcomp.estimators.bayes.nuts import STATISTICS
+from bayes_methcomp.estimators.bayes.problem import Problem, Run
+from bayes_methcomp.estimators.bayes.record import OwnSampling
+from bayes_methcomp.exceptions import DataError, warn
+from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.model.priors import as_json, from_json
+from bayes_methcomp.study.study import Study
+
+# `pymc_model` gives a constant this dimension, whose one label says how the model was made.
+MADE_WITH = "bayes_methcomp_options"
+
+
+def made_with(study: Study, settings: dict[str, Any]) -> str:
+    """That label: the options and priors, and a digest of the readings in any order."""
+    digest = pd.util.hash_pandas_object(
+        study.to_frame().drop(columns="method").assign(role=study.table["method"].to_numpy()), index=False
+    )
+    return json.dumps({"settings": settings, "readings": str(digest.sum())}, default=as_json)
+
+
+@checked
+def from_posterior(idata: Any, study: Study) -> Fit:
+    """Make a Fit, with every table and plot, from your own sampling of `pymc_model`.
+
+    You may have added terms to the model, or fixed parameters with ``pm.do``. The tables show the
+    package's own parameters under that posterior, and so not any term that you added to a mean or an SD.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        From ``pm.sample``, with two or more chains.
+    study : Study
+        The one that the model was made from.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    DataError
+        If the samples are of another model or another study.
+
+    Warns
+    -----
+    FitWarning
+        As `fit_bayes` does.
+    """
+    try:
+        label, posterior = idata["constant_data"][MADE_WITH].item(), idata["posterior"]
+    except (LookupError, TypeError):
+        raise DataError(
+            "idata must be what pm.sample gave for a model from pymc_model, with its posterior and "
+            "constant_data groups."
+        ) from None
+    settings = json.loads(label, object_hook=from_json)["settings"]
+    if made_with(study, settings) != label:
+        raise DataError("These samples are of another study. Pass the one that pymc_model was given.")
+    if posterior.sizes.get("chain", 1) < 2:
+        raise DataError("One chain cannot show that the sampler converged. Sample with chains=2 or more.")
+    problem = Problem.of(study, settings)
+    settings |= {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"], "seed": None}
+    fit = run_from_trace(idata, problem, seed=0).as_fit(study, problem.model, OwnSampling, settings, runs=1)
+    if fit.sampling and (problems := fit.sampling.problems()):
+        warn(" ".join(problems))
+    return fit
+
+
+def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:
+    """Collect the model's variables from ArviZ's groups. One that `pm.do` fixed is among the constants."""
+    posterior, model = trace["posterior"].to_dataset(), problem.model
+    constants = trace["constant_data"].to_dataset() if "constant_data" in trace else {}
+    chains, size = posterior.sizes["chain"], posterior.sizes["chain"] * posterior.sizes["draw"]
+
+    def variable(name: str, *_: Any, **__: Any) -> Floats:
+        if name not in posterior and name not in constants:
+            raise DataError(f"The samples have no variable {name!r}. Sample the model without var_names=.")
+        array = posterior[name] if name in posterior else constants[name]
+        if "subject" in array.dims:
+            array = array.sel(subject=problem.study.subjects)
+        array = array.broadcast_like(posterior[["chain", "draw"]]).transpose("chain", "draw", ...)
+        return np.array(array, dtype=float).reshape(size, *array.shape[2:])
+
+    draws = model.with_derived({name: variable(name) for name in problem.free})
+    draws |= {name: variable(name) for name in draws if name in constants}
+    sampled = {name: prior for name, prior in problem.priors.distributions.items() if name in posterior}
+    reported = trace["sample_stats"].to_dataset() if "sample_stats" in trace else {}
+    statistics = {"diverging": np.zeros(size, dtype=bool)} | {
+        ours: reported[name].values.ravel()
+        for theirs, ours in STATISTICS.items()
+        for name in (theirs, ours)
+        if name in reported
+    }
+    run = partial(Run, replace(problem.priors, distributions=sampled), chains, draws, statistics)
+    if "subject" not in [*posterior.dims, *getattr(constants, "dims", ())]:
+        from bayes_methcomp.estimators.bayes.collapsed.posterior import Posterior
+
+        return run(*Posterior(problem).for_users().by_subject_and_error(draws, seed))
+
+    # Evaluating the model once shows which latent variables it has.
+    latents = {"true_value": variable("true_value")}
+
+    def recorded(name: str, **_: Any) -> Floats:
+        return latents.setdefault(name, variable(name))[0]
+
+    model.readings(
+        problem.study, {name: each[0] for name, each in draws.items()}, latents["true_value"][0], recorded
+    )
+    return run(lambda kept: {name: array[kept] for name, array in latents.items()})

@@ -1,0 +1,7 @@
+"""The parts that a model is made of. Every module here is loaded, so a new part needs no listing."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,138 @@
+"""What every part has, and what it is given.
+
+Each formula is written once, for `xp` as NumPy or as PyTensor. Whatever depends on the true value but
+not on a parameter is one of a part's `terms`. Together they are the `basis`, which the collapsed
+engine computes beforehand, so that its compiled graph holds no data.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.model.priors import Prior
+from bayes_methcomp.study.study import Study
+
+type Values = Mapping[str, Tensor]
+# Gives each subject's value of a named latent variable; `random_latents` shows its arguments.
+type Latents = Callable[..., Tensor]
+
+# The gamma shape for an SD that may well be zero. Set by simulation: lower understates a real
+# subject effect, and higher invents one. The manual's validation page gives both errors.
+MAY_VANISH_SHAPE = 0.6
+# Set by judgement: a weak prior for a location is this many of the data's SDs wide.
+WEAK_SDS = 2.5
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lowest, median and highest of the subjects' reference means."""
+
+    low: float
+    centre: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        """From the lowest to the highest."""
+        return self.high - self.low
+
+    def positive(self, x: Floats) -> Floats:
+        """True values as positive multiples of the centre, for powers and logarithms."""
+        # A range that reaches zero is shifted clear of it, by a tenth of its width.
+        shift = 0 if self.low > 0 else self.width / 10 - self.low
+        return np.maximum(x + shift, (self.low + shift) / 2) / (self.centre + shift)
+
+    def excludes(self, levels: Floats) -> np.ndarray:
+        """Whether each level is an extrapolation."""
+        return (levels < self.low) | (levels > self.high)
+
+
+# For a part that has no study's scale to be placed on.
+UNPLACED = Span(0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Free:
+    """A free parameter: its default prior, a first guess, and that guess's rough error.
+
+    A positive parameter's error is relative. The sampler sees it on a log scale below its `knee`,
+    if it has one, and a plain scale above: an SD that data bound only from above has it at that bound.
+    """
+
+    prior: Prior
+    guess: float
+    error: float
+    knee: float = 0.0
+
+
+@dataclass(frozen=True)
+class Rough:
+    """Estimates by moments, which scale the priors and start the search for the mode.
+
+    `sds` has each source of variation at the span's three levels. `gap_sd` is that of one new
+    reading about its prediction from one reference reading, at the centre.
+    """
+
+    study: Study
+    new_centre: float
+    slope: float
+    gap_sd: float
+    sds: Mapping[str, Floats]
+
+    @property
+    def error(self) -> float:
+        """The standard error of a mean over the subjects, as a share of their SD."""
+        return float(self.study.seen_by_both.sum()) ** -0.5
+
+
+@dataclass(frozen=True)
+class Part:
+    """A direct subclass is a family, and each of its own subclasses is a kind that users can name.
+
+    A part's fields are its constants, which saved fits hold.
+    """
+
+    kinds: ClassVar[dict[str, Any]]
+    name: ClassVar[str]
+    # What the methods paragraph says of it.
+    sentence: ClassVar[str]
+    offered_by: ClassVar[tuple[str, ...]] = ("fit_eb", "fit_bayes")
+    needs_positive: ClassVar[bool] = False
+    # Its parameters that have a row in `Fit.summary`.
+    reported: ClassVar[tuple[str, ...]] = ()
+
+    span: Span
+
+    def __init_subclass__(cls) -> None:
+        if Part in cls.__bases__:
+            cls.kinds = {}
+        else:
+            cls.kinds[vars(cls)["name"]] = cls
+
+    @classmethod
+    def placed(cls, span: Span, study: Study) -> Self:
+        """The part, with any constants that put it on this study's scale."""
+        return cls(span)
+
+    def parameters(self, rough: Rough) -> dict[str, Free]:
+        """Its parameters that have priors."""
+        return {}
+
+    def derived(self, free: Values, basis: Values, xp: Any = np) -> dict[str, Tensor]:
+        """Its other parameters, from those."""
+        return {}
+
+
+def random_latents(rng: np.random.Generator, *size: int) -> Latents:
+    """Latent variables drawn afresh, with subjects on the last axis of `size`."""
+
+    def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0) -> Floats:
+        """Standard normal, or else gamma with mean one; one for each subject, or for each occasion."""
+        if gamma_shape is not None:
+            return rng.standard_gamma(gamma_shape, size) / gamma_shape
+        return rng.standard_normal((*size, occasions) if occasions else size)
+
+    return latent

@@ -1,0 +1,139 @@
+"""The distribution of the errors: normal, times a random scale that all of a subject's errors share."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import gammaln, ndtr, ndtri, stdtr, stdtrit
+
+from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.model.parts.base import Free, Latents, Part, Rough, Values
+from bayes_methcomp.model.priors import LogNormal
+
+# The nodes for integrating over a subject's normal score, by the trapezoid rule. For the tables of
+# a fit, they are good to 1e-6 while the scale at most doubles from one whole score to the next.
+SCORES = np.linspace(-6, 6, 33)
+
+
+class ErrorLaw(Part):
+    """A law needs only `free` and `scale`. The rest follows by quadrature, unless it has a closed form."""
+
+    free: ClassVar[dict[str, Free]] = {}
+    resists_outliers: ClassVar[bool] = True
+
+    def scale(self, score: Tensor, params: Values, xp: Any = np) -> Tensor:
+        """What the errors of a subject with this standard normal score are multiplied by."""
+        raise NotImplementedError
+
+    def parameters(self, rough: Rough) -> dict[str, Free]:
+        return self.free
+
+    def draw_scale(self, params: Values, latent: Latents, xp: Any = np) -> Tensor:
+        """Each subject's scale."""
+        return self.scale(latent("noise_score"), params, xp)
+
+    def _mean(self, quantity: Any, params: Values) -> Tensor:
+        return sum(
+            mass * quantity(self.scale(score, params)) for score, mass in zip(SCORES, _MASSES, strict=True)
+        )
+
+    def variance(self, params: Values) -> Tensor:
+        """Of an error whose SD curve is one."""
+        return self._mean(np.square, params)
+
+    def cdf(self, error: Floats, params: Values) -> Floats:
+        """Of such an error."""
+        return self._mean(lambda scale: ndtr(error / scale), params)
+
+    def quantile(self, prob: float, params: Values) -> Floats:
+        """Of such an error, above its median."""
+        from scipy.optimize.elementwise import find_root
+
+        def excess(error: Floats, *values: Floats) -> Floats:
+            return self.cdf(error, dict(zip(params, values, strict=True))) - prob
+
+        # Chebyshev's inequality gives the bracket.
+        return find_root(
+            excess, (0.0, np.sqrt(self.variance(params) / (1 - prob))), args=tuple(params.values())
+        ).x
+
+    def log_kernel(self, squares: Floats, count: Tensor, params: Values, scores: Floats = SCORES) -> Floats:
+        """The log density of `count` such errors with this sum of squares, less `log_normaliser`."""
+        total = -np.inf
+        for score, log_mass in zip(scores, _log_masses(scores), strict=True):
+            scale = self.scale(score, params)
+            total = np.logaddexp(total, log_mass - count * np.log(scale) - squares / scale**2 / 2)
+        return np.asarray(total)
+
+    def log_normaliser(self, count: Tensor, params: Values, xp: Any = np) -> Tensor:
+        """The part of that density that is free of the errors."""
+        return -count / 2 * np.log(2 * np.pi)
+
+    def for_kernels(self, params: Values, scores: Tensor, xp: Any = np) -> tuple[Tensor, list[Tensor]]:
+        """`log_kernel` as `kernels` takes it: degrees of freedom, or else the rows of a mixture."""
+        scale = self.scale(scores, params, xp)
+        return 0.0, [_log_masses(scores, xp), -xp.log(scale), 0.5 / scale**2]
+
+
+def _log_masses(scores: Tensor, xp: Any = np) -> Tensor:
+    return xp.log(scores[1] - scores[0]) - scores**2 / 2 - np.log(2 * np.pi) / 2
+
+
+_MASSES = np.exp(_log_masses(SCORES))
+
+
+class NormalErrors(ErrorLaw):
+    """Taffé (2018), equation 2."""
+
+    name, sentence, resists_outliers = "normal", "normal errors", False
+
+    def draw_scale(self, params: Values, latent: Latents, xp: Any = np) -> Tensor:
+        return 1.0
+
+    def variance(self, params: Values) -> Tensor:
+        return 1.0
+
+    def cdf(self, error: Floats, params: Values) -> Floats:
+        return ndtr(error)
+
+    def quantile(self, prob: float, params: Values) -> Floats:
+        return ndtri(prob)
+
+    def log_kernel(self, squares: Floats, count: Tensor, params: Values, scores: Floats = SCORES) -> Floats:
+        return -squares / 2
+
+    def for_kernels(self, params: Values, scores: Tensor, xp: Any = np) -> tuple[Tensor, list[Tensor]]:
+        return 0.0, []
+
+
+class StudentErrors(ErrorLaw):
+    """A gamma precision, which makes a subject's errors multivariate t."""
+
+    name, sentence, reported = "student", "Student t errors", ("degrees_of_freedom",)
+    # The excess over 2 keeps the variance finite. Set by judgement: 95% of the prior is from 3 to 59.
+    free = {"excess_degrees_of_freedom": Free(LogNormal(8.0, 1.0), 6.0, 0.5)}
+
+    def derived(self, free: Values, basis: Values, xp: Any = np) -> dict[str, Tensor]:
+        return {"degrees_of_freedom": 2 + free["excess_degrees_of_freedom"]}
+
+    def draw_scale(self, params: Values, latent: Latents, xp: Any = np) -> Tensor:
+        return latent("noise_precision", gamma_shape=params["degrees_of_freedom"] / 2) ** -0.5
+
+    def variance(self, params: Values) -> Tensor:
+        return params["degrees_of_freedom"] / (params["degrees_of_freedom"] - 2)
+
+    def cdf(self, error: Floats, params: Values) -> Floats:
+        return stdtr(params["degrees_of_freedom"], error)
+
+    def quantile(self, prob: float, params: Values) -> Floats:
+        return stdtrit(params["degrees_of_freedom"], prob)
+
+    def log_kernel(self, squares: Floats, count: Tensor, params: Values, scores: Floats = SCORES) -> Floats:
+        df = params["degrees_of_freedom"]
+        return -(df + count) / 2 * np.log1p(squares / df)
+
+    def log_normaliser(self, count: Tensor, params: Values, xp: Any = np) -> Tensor:
+        df, log_gamma = params["degrees_of_freedom"], gammaln if xp is np else xp.gammaln
+        return log_gamma((df + count) / 2) - log_gamma(df / 2) - count / 2 * xp.log(df * np.pi)
+
+    def for_kernels(self, params: Values, scores: Tensor, xp: Any = np) -> tuple[Tensor, list[Tensor]]:
+        return params["degrees_of_freedom"], []
