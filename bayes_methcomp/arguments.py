@@ -89,6 +89,15 @@ def conformed(name: str, value: Any, hint: Any) -> Any:
         raise DataError(f"{name} must be {_described(hint)}; got {shown}.") from None
 
 
+def choices(hint: Any) -> list[str]:
+    """The words that a hint allows."""
+    if isinstance(hint, TypeAliasType):
+        return choices(hint.__value__)
+    if get_origin(hint) is Literal:
+        return list(get_args(hint))
+    return list(dict.fromkeys(word for part in get_args(hint) for word in choices(part)))
+
+
 def _kind(value: object) -> str:
     return f"an object of type {type(value).__name__}"
 

@@ -2,9 +2,10 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from inspect import signature
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +14,22 @@ import bayes_methcomp as bmc
 from bayes_methcomp import display
 from bayes_methcomp.arguments import Probability, conformed
 from bayes_methcomp.atomic import PathLike, require_writable, write_figure
-from bayes_methcomp.display import number, percent
+from bayes_methcomp.display import left_out_notes, number, percent
+from bayes_methcomp.estimators.bayes.record import Joint
+from bayes_methcomp.estimators.eb.record import TwoStage
 from bayes_methcomp.exceptions import DataError, require_choice
 from bayes_methcomp.exports import as_csv, write_table
+from bayes_methcomp.fit.record import Record
 from bayes_methcomp.reading.cells import Spelling, parse_readings
 from bayes_methcomp.reading.files import read_table
 from bayes_methcomp.reading.labels import parse_labels
 from bayes_methcomp.reading.pasted_rows import refuse_pasted_rows
 from bayes_methcomp.reading.summary_rows import refuse_summary_rows
 from bayes_methcomp.study.requirements import require_fittable
+
+type Estimator = tuple[Callable[..., "bmc.Fit"], type[Record]]
+
+ESTIMATORS: dict[str, Estimator] = {"eb": (bmc.fit_eb, TwoStage), "bayes": (bmc.fit_bayes, Joint)}
 
 
 def _progress(text: str) -> None:
@@ -44,47 +52,36 @@ def _prepare(options: Namespace, endings: tuple[str, ...] = ()) -> None:
             require_choice("the output's file ending", suffix, endings)
 
 
+def _given(function: Callable[..., Any], options: Namespace, *skipped: str) -> dict[str, Any]:
+    """The options that are arguments of this function."""
+    names = set(signature(function).parameters) - set(skipped)
+    return {name: value for name, value in vars(options).items() if name in names}
+
+
 def _study(options: Namespace) -> "bmc.Study":
-    given = {
-        name: value for name, value in vars(options).items() if name in signature(bmc.read_study).parameters
-    }
-    return bmc.read_study(options.file, **given)
+    """Read the study, once it is clear that every option of the model will be used."""
+    chosen = [function for function, _ in _estimators(options)]
+    for function, _ in ESTIMATORS.values():
+        for name, value in _given(function, options, "seed").items():
+            used = any(name in signature(each).parameters for each in chosen)
+            if not used and value != signature(function).parameters[name].default:
+                raise DataError(
+                    f"{name}= does not apply to --estimator {options.estimator}. Leave it out, or change the "
+                    "estimator."
+                )
+    return bmc.read_study(options.file, **_given(bmc.read_study, options))
 
 
-def _fit(study: "bmc.Study", estimator: str, options: Namespace) -> "bmc.Fit":
-    straight = options.bias == "linear"
-    if estimator == "eb":
-        _progress("Fitting empirical Bayes")
-        return bmc.fit_eb(
-            study,
-            as_published=options.as_published,
-            first_stage=options.first_stage,
-            sd=options.sd,
-            bias="linear" if straight else "fractional",
-        )
-    _progress("Fitting full Bayes")
-    return bmc.fit_bayes(
-        study,
-        trait=options.trait,
-        sd=options.sd,
-        errors=options.errors,
-        subject_effect=options.subject_effect,
-        bias="linear" if straight else "monotone",
-        seed=options.seed,
-    )
+def _estimators(options: Namespace) -> list[Estimator]:
+    return [estimator for name, estimator in ESTIMATORS.items() if options.estimator in ("both", name)]
 
 
-def _require_used(options: Namespace) -> None:
-    unused: dict[str, dict[str, object]] = {
-        "bayes": {"as_published": False, "first_stage": "pooled"},
-        "eb": {"trait": "flexible", "errors": "normal", "subject_effect": "auto"},
-    }
-    for name, default in unused.get(options.estimator, {}).items():
-        if getattr(options, name) != default:
-            raise DataError(
-                f"{name}= does not apply to --estimator {options.estimator}. Leave it "
-                "out, or change the estimator."
-            )
+def _fits(study: "bmc.Study", options: Namespace) -> Iterator["bmc.Fit"]:
+    for function, record in _estimators(options):
+        _progress(f"Fitting {record.title}")
+        # --seed is the sampler's alone.
+        arguments = _given(function, options, *["seed"] * (function is bmc.fit_eb))
+        yield function(study, **arguments | ({"bias": record.curved_bias} if options.bias == "curve" else {}))
 
 
 def _columns(
@@ -100,12 +97,10 @@ def _columns(
         refuse_summary_rows(values, [table.margin])
     if getattr(options, "repeated_rows", "keep") == "error":
         refuse_pasted_rows(values, table.cells.drop(columns=numeric))
-    for reason, count in {
-        "empty rows": table.empty_rows,
-        "readings beyond a limit of detection": censored.sum(),
-    }.items():
-        if count:
-            _progress(f"Left out, {reason}: {count:,}.")
+    for note in left_out_notes(
+        {"empty rows": table.empty_rows, "readings beyond a limit of detection": censored.sum()}
+    ):
+        _progress(note)
     codes, labels, _ = parse_labels(table.labelled(label) if label else pd.Series("", rows))
     return pd.DataFrame(values, rows), pd.Series(labels[codes], rows)
 
@@ -113,7 +108,6 @@ def _columns(
 def report(options: Namespace) -> None:
     """Write the report of a study."""
     _prepare(options, (".html", ".htm"))
-    _require_used(options)
     limited = options.absolute is not None or options.percent is not None
     tolerance = bmc.Tolerance(absolute=options.absolute, percent=options.percent) if limited else None
     study = _study(options)
@@ -123,21 +117,9 @@ def report(options: Namespace) -> None:
     except DataError:
         _progress("The study does not support a fit; reporting what it does support")
     else:
-        fits = [
-            _fit(study, estimator, options)
-            for estimator in ("eb", "bayes")
-            if options.estimator in ("both", estimator)
-        ]
-        source = {fit.label: fit for fit in fits}
+        source = {fit.label: fit for fit in _fits(study, options)}
     _progress("Comparing, checking and drawing")
-    result = bmc.report(
-        source,
-        tolerance=tolerance,
-        at=options.at,
-        required=options.required,
-        prob=options.prob,
-        title=options.title,
-    )
+    result = bmc.report(source, tolerance=tolerance, **_given(bmc.report, options, "seed"))
     if options.export:
         _protect([options.file], result.export_paths(options.export, options.formats))
         result.export(options.export, options.formats)
@@ -149,9 +131,8 @@ def report(options: Namespace) -> None:
 def fit(options: Namespace) -> None:
     """Fit a study and save the fit."""
     _prepare(options)
-    _require_used(options)
     study = _study(options)
-    result = _fit(study, options.estimator, options)
+    (result,) = _fits(study, options)
     if options.output:
         result.save(options.output)
         _progress(f"Wrote {options.output}")
@@ -194,12 +175,7 @@ def repeatability(options: Namespace) -> None:
         )
     values, groups = _columns(options, [options.first, options.second], options.group)
     result = bmc.fit_repeatability(
-        values[0],
-        values[1],
-        form=options.form,
-        as_published=options.as_published,
-        bayesian=options.bayesian,
-        units=options.units,
+        values[0], values[1], **_given(bmc.fit_repeatability, options, "first", "second")
     )
     table = result.table(options.at, prob=options.prob)
     print(display.as_text(result._parts(options.prob)))
@@ -215,13 +191,9 @@ def repeatability(options: Namespace) -> None:
     if options.output:
         write_table(table, options.output)
     if options.plot:
-        from matplotlib.figure import Figure
+        from bayes_methcomp.plots.style import as_figure
 
-        from bayes_methcomp.plots.style import SIZE
-
-        figure = Figure(figsize=SIZE, layout="constrained")
-        bmc.plot_repeatability(result, prob=options.prob, ax=figure.subplots())
-        write_figure(options.plot, figure)
+        write_figure(options.plot, as_figure(bmc.plot_repeatability, result, prob=options.prob))
 
 
 def demo(options: Namespace) -> None:

@@ -9,6 +9,9 @@ import pandas as pd
 from bayes_methcomp.atomic import PathLike, write_whole
 from bayes_methcomp.exceptions import require_choice
 
+TABLE_FORMATS = ("csv", "json")
+FIGURE_FORMATS = ("png", "svg", "pdf")
+
 
 def flattened(table: pd.DataFrame) -> pd.DataFrame:
     """A table with its index as leading columns, unless it only counts rows."""

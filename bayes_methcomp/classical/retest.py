@@ -197,16 +197,14 @@ def _from_study(
             "Readings at different times are not test-retest pairs: their differences include real change."
         )
     method = methods[name]
-    method = method.select(np.lexsort((method.replicate, method.subject)))
     if (replicated := method.count > 1).sum() < MIN_PAIRS:
         raise DataError(
             f"{method.name} has replicates for {replicated.sum()} subjects, and "
             f"repeatability needs {MIN_PAIRS}."
         )
     readings = np.full((2, study.n_subjects), np.nan)
-    readings[:, replicated] = method.value[
-        (np.cumsum(method.count) - method.count)[replicated] + np.array([[0], [1]])
-    ]
+    used = replicated[method.subject] & (method.place < 2)
+    readings[method.place[used], method.subject[used]] = method.value[used]
     left_out["readings after a subject's first two"] = int(np.maximum(method.count - 2, 0).sum())
     return readings[0], readings[1], units or method.units
 

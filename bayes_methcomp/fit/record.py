@@ -36,6 +36,7 @@ class Record:
     # Its name in saved files.
     kind: ClassVar[str]
     estimator: ClassVar[str]
+    title: ClassVar[str]
     interval_kind: ClassVar[Literal["confidence", "credible"]]
     draws_from: ClassVar[str]
     # The estimator's `bias=` for a curve.
@@ -55,7 +56,7 @@ class Record:
     @property
     def label(self) -> str:
         """The estimator's name, as plots show it."""
-        raise NotImplementedError
+        return self.title[0].upper() + self.title[1:]
 
     def describe(self, model: Model) -> str:
         """The fit, for a methods paragraph."""

@@ -11,7 +11,7 @@ from bayes_methcomp.model.parts.base import Latents, Part, Span, Values
 from bayes_methcomp.model.parts.bias import Bias
 from bayes_methcomp.model.parts.effect import Effect
 from bayes_methcomp.model.parts.error_law import ErrorLaw
-from bayes_methcomp.model.parts.movement import Movement
+from bayes_methcomp.model.parts.movement import Context, Movement
 from bayes_methcomp.model.parts.sd import SdForm
 from bayes_methcomp.model.parts.trait import Trait
 from bayes_methcomp.study.study import Study
@@ -99,26 +99,36 @@ class Model:
         variance = self.replicate_sd(role, params, basis) ** 2 + self.effect_sd(role, params, basis) ** 2
         return np.sqrt(variance) + 0 * basis["x"]
 
-    def readings(
-        self, study: Study, params: Values, x: Tensor, latent: Latents, xp: Any = np
-    ) -> dict[str, tuple[Tensor, Tensor]]:
-        """The mean and SD of each method's readings, which are normal given the latent variables.
+    def draw(
+        self, study: Study, params: Values, x: Tensor, latent: Latents, reading: Latents, xp: Any = np
+    ) -> None:
+        """The whole model given the true values `x`, whose last axis is the subjects.
 
-        Subjects are on the last axis of `x`. This is the whole model; the collapsed engine integrates it.
+        A method's readings are normal given the latent variables and the methods before it.
+        ``reading(role, mean, sd)`` makes them: as random numbers, or as an observed variable of PyMC.
         """
         basis = self.basis(x, study.lines["new"].time_mean, xp)
-        scale = self.errors.draw_scale(params, latent, xp) + 0 * x
-        current = x[..., study.table["subject"].to_numpy()]
-        current = current + self.movement.draw(self, study, params, basis, latent, xp)
-        moments = {}
-        for role, rows in study.rows.items():
-            method, subject = self.methods[role], study.methods[role].subject
-            mean = method.bias.mean(params, current[..., rows], xp)
+        scale, earlier = self.errors.draw_scale(params, latent, xp) + 0 * x, None
+        context = Context(study, self.sds, params, basis, latent, xp)
+        for role, method in self.methods.items():
+            readings = study.methods[role]
+            subject = readings.subject
+            own_sd = (scale * self.replicate_sd(role, params, basis, xp))[..., subject]
+            moved, moved_sd = self.movement.at(readings, earlier, context)
+            current, sd = x[..., subject] + moved, own_sd
+            if moved_sd is not None and method.bias.straight:
+                sd = xp.sqrt(own_sd**2 + (method.bias.slope(params, current) * moved_sd) ** 2)
+            elif moved_sd is not None:
+                place = readings.place
+                score = latent(f"{role}_occasion_score", occasions=place.max() + 1)
+                current = current + moved_sd * score[..., subject, place]
+            mean = method.bias.mean(params, current, xp)
             if method.effect.present:
-                effect = scale * self.effect_sd(role, params, basis, xp) * latent(f"{role}_effect_score")
-                mean = mean + effect[..., subject]
-            moments[role] = mean, (scale * self.replicate_sd(role, params, basis, xp))[..., subject]
-        return moments
+                effect_sd = scale * self.effect_sd(role, params, basis, xp)
+                # The hints say what the effect is added to, so that a sampler can take the sum instead.
+                score = latent(f"{role}_effect_score", added_to=method.bias(params, basis), times=effect_sd)
+                mean = mean + (effect_sd * score)[..., subject]
+            earlier = (reading(role, mean, sd) - mean) / sd**2, 1 / sd**2
 
     def rough_levels(self, study: Study, params: Values) -> Floats:
         """Each subject's reference mean, or else the level in the span that its new mean implies."""

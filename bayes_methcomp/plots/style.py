@@ -1,11 +1,12 @@
 """Colours, bands, labels and legends that every plot shares."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
 from bayes_methcomp.arrays import Floats
@@ -105,6 +106,13 @@ class Canvas:
             texts += [*legend.get_texts(), legend.get_title()]
         as_plain_text(*texts)
         return ax
+
+
+def as_figure(plot: Callable[..., Axes], *arguments: Any, **options: Any) -> Figure:
+    """Draw a plot in a figure of its own, which pyplot does not hold on to."""
+    figure = Figure(figsize=SIZE, layout="constrained")
+    plot(*arguments, ax=figure.subplots(), **options)
+    return figure
 
 
 def as_plain_text(*texts: Any) -> None:

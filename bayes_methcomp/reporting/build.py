@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
@@ -29,7 +28,7 @@ from bayes_methcomp.fit.record import installed_versions
 from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import Verdict
 from bayes_methcomp.plots import agreement, classical, diagnostics, fits as fit_plots
-from bayes_methcomp.plots.style import SIZE, Fits, named
+from bayes_methcomp.plots.style import Fits, as_figure, named
 from bayes_methcomp.reporting import wording
 from bayes_methcomp.reporting.page import Report, Section, readable
 from bayes_methcomp.study.requirements import require_fittable
@@ -136,9 +135,7 @@ class _Builder:
     def _figure(
         self, name: str, caption: str, plot: Callable[..., Any], *arguments: Any, **options: Any
     ) -> None:
-        figure = Figure(figsize=SIZE, layout="constrained")
-        plot(*arguments, ax=figure.subplots(), **options)
-        self.report.figures[name] = figure
+        self.report.figures[name] = as_figure(plot, *arguments, **options)
         self.report.sections[-1].captions[name] = caption
 
     @contextmanager

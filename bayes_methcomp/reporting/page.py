@@ -17,11 +17,8 @@ from bayes_methcomp.arguments import checked
 from bayes_methcomp.atomic import PathLike, write_figure, write_whole
 from bayes_methcomp.display import Displayed, number, with_interval
 from bayes_methcomp.exceptions import require_choice
-from bayes_methcomp.exports import flattened, write_table
+from bayes_methcomp.exports import FIGURE_FORMATS, TABLE_FORMATS, flattened, write_table
 from bayes_methcomp.fit.fit import Fit
-
-TABLE_FORMATS = ("csv", "json")
-FIGURE_FORMATS = ("png", "svg", "pdf")
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The groups of `Fit.idata` that follow from the rest, and so are not saved."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,12 @@ class DerivedGroups:
     def add_to(self, groups: dict[str, xr.Dataset]) -> None:
         """Add whichever groups the fit supports."""
         priors = self.fit.priors
-        groups["posterior_predictive"] = self._by_reading(self._posterior_readings)
+        groups["posterior_predictive"] = self._by_reading(partial(self._run, draws=self.draws, own=True))
         if priors is None:
             return
-        groups["prior"] = self._by_draw(self._prior)
-        groups["prior_predictive"] = self._by_reading(self._prior_readings)
+        prior = prior_draws(self.fit, self.size, np.random.default_rng(0))
+        groups["prior"] = self._by_draw(prior)
+        groups["prior_predictive"] = self._by_reading(partial(self._run, draws=prior, own=False))
         # ArviZ wants a positive parameter's own density, where the kernel is its logarithm's.
         groups["log_prior"] = self._by_draw(
             {
@@ -71,7 +72,9 @@ class DerivedGroups:
             of_subjects = self._by_reading(self._subject_log_likelihood)
             groups["log_likelihood"] = groups["log_likelihood"].assign_coords(of_subjects.data_vars)
         else:
-            groups["log_likelihood"] = self._by_reading(self._own_log_likelihood)
+            groups["log_likelihood"] = self._by_reading(
+                partial(self._run, draws=self.draws, own=True, simulated=False)
+            )
 
     def _by_draw(self, arrays: dict[str, Floats]) -> xr.Dataset:
         variables = {name: (("chain", "draw"), array.reshape(self.shape)) for name, array in arrays.items()}
@@ -84,51 +87,34 @@ class DerivedGroups:
             variables[role] = xr.Variable(("chain", "draw", f"{role}_reading"), array)
         return xr.Dataset(variables, self.coords)
 
-    @cached_property
-    def _prior(self) -> dict[str, Floats]:
-        return prior_draws(self.fit, self.size, np.random.default_rng(0))
+    def _run(self, wanted: str, draws: dict[str, Floats], own: bool, simulated: bool = True) -> Floats:
+        """One method's simulated readings, or its real ones' log densities. One seed serves every method."""
+        model, study, sampling = self.fit.model, self.fit.study, self.fit.sampling
+        stored = sampling.latents if own and sampling and sampling.log_likelihood is None else None
+        rng, results = np.random.default_rng(1), []
 
-    def _moments(self, role: str, draws: dict[str, Floats], stored: dict[str, Floats] | None) -> Floats:
-        """The mean and SD of each reading. One seed gives both methods the same new subjects."""
-        model, study, rng = self.fit.model, self.fit.study, np.random.default_rng(1)
-        moments = np.empty((2, self.size, study.methods[role].value.size))
-        for rows in np.array_split(
-            np.arange(self.size), min(self.size, 1 + self.size * len(study.table) // _CHUNK_VALUES)
-        ):
+        def reading(role: str, mean: Floats, sd: Floats) -> Floats:
+            value = rng.normal(mean, sd) if simulated else study.methods[role].value
+            if role == wanted:
+                results.append(
+                    value if simulated else -(((value - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
+                )
+            return value
+
+        n_chunks = min(self.size, 1 + self.size * len(study.table) // _CHUNK_VALUES)
+        for rows in np.array_split(np.arange(self.size), n_chunks):
             if stored:
                 x, latent = stored["true_value"][rows], lambda name, rows=rows, **_: stored[name][rows]
             else:
                 points = ({name: values[row] for name, values in draws.items()} for row in rows)
                 x = np.array(
-                    [model.trait.quantiles(point, rng.standard_normal(study.n_subjects)) for point in points]
+                    [model.trait.quantiles(each, rng.standard_normal(study.n_subjects)) for each in points]
                 )
                 latent = random_latents(rng, *x.shape)
-            params = as_columns({name: values[rows] for name, values in draws.items()})
-            moments[:, rows] = model.readings(study, params, x, latent)[role]
-        return moments
-
-    def _readings(self, role: str, draws: dict[str, Floats], stored: dict[str, Floats] | None) -> Floats:
-        noise = np.random.default_rng([2, list(self.fit.study.methods).index(role)])
-        mean, sd = self._moments(role, draws, stored)
-        return noise.normal(mean, sd)
-
-    @property
-    def _own_latents(self) -> dict[str, Floats] | None:
-        sampling = self.fit.sampling
-        return sampling.latents if sampling and sampling.log_likelihood is None else None
-
-    def _posterior_readings(self, role: str) -> Floats:
-        return self._readings(role, self.draws, self._own_latents)
-
-    def _prior_readings(self, role: str) -> Floats:
-        return self._readings(role, self._prior, None)
-
-    def _own_log_likelihood(self, role: str) -> Floats:
-        from scipy.stats import norm
-
-        return norm.logpdf(
-            self.fit.study.methods[role].value, *self._moments(role, self.draws, self._own_latents)
-        )
+            model.draw(
+                study, as_columns({name: values[rows] for name, values in draws.items()}), x, latent, reading
+            )
+        return np.concatenate(results)
 
     def _subject_log_likelihood(self, role: str) -> Floats:
         return self.fit.sampling.log_likelihood[:, self.fit.study.methods[role].subject]  # type: ignore

@@ -74,6 +74,12 @@ class Readings:
         steps = steps[steps > 1e-12 * np.abs(self.value).max(initial=0)]
         return float(steps.min()) if steps.size else 0.0
 
+    @property
+    def place(self) -> Ints:
+        """Each reading's rank among its subject's, by replicate."""
+        rank = np.argsort(np.lexsort((self.replicate, self.subject)))
+        return rank - (np.cumsum(self.count) - self.count)[self.subject]
+
     def select(self, rows: Any) -> Readings:
         """Keep the given readings, in the given order."""
         return replace(

@@ -109,12 +109,16 @@ class Study(Displayed):
         return (self.reference.count > 0) & (self.new.count > 0)
 
     @cached_property
-    def pairs(self) -> tuple[Readings, Readings]:
-        """The reference and new readings that share a subject and a replicate, aligned."""
+    def partners(self) -> tuple[Ints, Ints]:
+        """The positions of the reference and new readings that share a subject and a replicate, aligned."""
         stride = 1 + self.table["replicate"].max()
         keys = [method.subject * stride + method.replicate for method in self.methods.values()]
-        _, of_reference, of_new = np.intersect1d(keys[0], keys[1], return_indices=True)
-        return self.reference.select(of_reference), self.new.select(of_new)
+        return np.intersect1d(keys[0], keys[1], return_indices=True)[1:]
+
+    @cached_property
+    def pairs(self) -> tuple[Readings, Readings]:
+        """Those readings."""
+        return self.reference.select(self.partners[0]), self.new.select(self.partners[1])
 
     def elapsed(self, method: Readings) -> Floats:
         """Time of each reading from the middle of its subject's reference readings."""

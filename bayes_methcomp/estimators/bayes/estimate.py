@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from bayes_methcomp.arguments import Probability, Seed, between, checked
-from bayes_methcomp.estimators.bayes.collapsed.posterior import Posterior
 from bayes_methcomp.estimators.bayes.loading import load_pytensor
 from bayes_methcomp.estimators.bayes.problem import Problem
 from bayes_methcomp.estimators.bayes.record import Joint
@@ -150,6 +149,8 @@ def sample_joint_model(
 
 def _engine(problem: Problem) -> Any:
     if can_collapse(problem.model):
+        from bayes_methcomp.estimators.bayes.collapsed.posterior import Posterior
+
         return Posterior(problem)
     load_pytensor()
     from bayes_methcomp.estimators.bayes.explicit import ExplicitEngine
@@ -203,7 +204,7 @@ def pymc_model(
             "With these parts the true values cannot be integrated out. Use true_values='explicit'."
         )
     else:
-        posterior = Posterior(problem).for_users()
+        posterior = _engine(problem).for_users()
         if not posterior.found_mode:
             warn("The mode was not found, so this model's quadrature may be inexact. Use fit_bayes.")
         joint = graph.build_model(posterior.inputs(), posterior.starts())

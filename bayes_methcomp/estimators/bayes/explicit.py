@@ -9,17 +9,21 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayes_methcomp.arrays import Tensor
+from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.estimators.bayes.nuts import run_nuts
 from bayes_methcomp.estimators.bayes.problem import Problem, Run
 from bayes_methcomp.estimators.bayes.traces import run_from_trace
-from bayes_methcomp.estimators.bayes.variables import Standardised, add_parameters, started
+from bayes_methcomp.estimators.bayes.variables import Standardised, add_parameters, started, started_from
+from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.study.study import Study
 
 # Hundreds of latent variables mix more slowly than a dozen parameters, so warm-up is this many times
 # as long as asked, and only one draw in so many is kept. Set on the manual's designs, for an ESS over 400.
 WARM_UP_FACTOR = 6
 THINNING = 4
+# Likewise, the sampler aims at this share of the rejections that were asked for.
+REJECTION_SHARE = 1 / 3
 
 
 @pytensor.config.change_flags(floatX="float64")
@@ -28,10 +32,11 @@ def build_model(problem: Problem, study: Study) -> Any:
     model, trait = problem.model, problem.model.trait
     guess = model.with_derived({name: each.guess for name, each in problem.free.items()})
     level, sd = model.rough_true_values(study, guess)
+    centred = _well_seen_effects(model, study, guess, level)
     coords = {f"{role}_reading": np.arange(method.value.size) for role, method in study.methods.items()}
     with pm.Model(model=None, coords={"subject": study.subjects.tolist()} | coords) as joint:
         constants = model.basis(np.array(model.span.centre)) | problem.priors.constants()
-        params = add_parameters(model, problem.priors, constants, problem.free)
+        params = add_parameters(model, problem.priors, constants, problem.free, by_height=True)
         names = [name for name in params if name.startswith("trait_")]
 
         def drawn(*arguments: Tensor) -> Tensor:
@@ -42,12 +47,29 @@ def build_model(problem: Problem, study: Study) -> Any:
         def log_density(x: Tensor, *arguments: Tensor) -> Tensor:
             return trait.log_density(dict(zip(names, arguments, strict=True)), trait.terms(x, pt), pt)
 
-        def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0) -> Tensor:
+        def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0, **hints: Tensor) -> Tensor:
+            if name in joint.named_vars:
+                return joint[name]
             if gamma_shape is not None:
                 return pm.Gamma(name, gamma_shape, gamma_shape, dims="subject")
             if occasions:
                 joint.add_coord("occasion", np.arange(occasions))
-            return pm.Normal(name, dims=("subject", "occasion") if occasions else "subject")
+            dims = ("subject", "occasion") if occasions else "subject"
+            if name not in centred:
+                return pm.Normal(name, dims=dims)
+            mean, sd = hints["added_to"], hints["times"]
+            total = started_from(
+                name.replace("effect_score", "subject_mean"),
+                pm.Normal,
+                mean,
+                sd,
+                start=centred[name],
+                dims=dims,
+            )
+            return pm.Deterministic(name, (total - mean) / sd, dims=dims)
+
+        def observed(role: str, mean: Tensor, sd: Tensor) -> Tensor:
+            return pm.Normal(role, mean, sd, observed=study.methods[role].value, dims=f"{role}_reading")
 
         start = Standardised(level, sd / level if trait.needs_positive else sd, trait.needs_positive)
         x = started(
@@ -59,9 +81,20 @@ def build_model(problem: Problem, study: Study) -> Any:
             class_name=type(trait).__name__,
             dims="subject",
         )
-        for role, (mean, sd) in model.readings(study, params, x, latent, pt).items():
-            pm.Normal(role, mean, sd, observed=study.methods[role].value, dims=f"{role}_reading")
+        model.draw(study, params, x, latent, observed, pt)
     return joint
+
+
+def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats) -> dict[str, Standardised]:
+    """Starts for the effects that outweigh the error of a subject's mean. They mix best in centred form."""
+    starts, basis = {}, model.basis(level)
+    for role, method in study.methods.items():
+        effect = model.effect_sd(role, guess, basis)
+        error = model.replicate_sd(role, guess, basis) / np.sqrt(np.maximum(method.count, 1))
+        if np.median(effect / error) > 1:
+            mean = np.where(method.count > 0, method.mean, model.methods[role].bias(guess, basis))
+            starts[f"{role}_effect_score"] = Standardised(mean, error, positive=False)
+    return starts
 
 
 class ExplicitEngine:
@@ -77,7 +110,7 @@ class ExplicitEngine:
         with joint, pytensor.config.change_flags(floatX="float64"):
             return nutpie.compile_pymc_model(joint)
 
-    def run(self, *, draws: int, tune: int, seed: int, **options: Any) -> Run:
+    def run(self, *, draws: int, tune: int, seed: int, target_accept: float, **options: Any) -> Run:
         """Run NUTS."""
         trace = run_nuts(
             self._compiled,
@@ -85,6 +118,7 @@ class ExplicitEngine:
             tune=WARM_UP_FACTOR * tune,
             seed=seed,
             save_warmup=False,
+            target_accept=1 - REJECTION_SHARE * (1 - target_accept),
             **options,
         )
         diverging = trace["sample_stats"]["diverging"].coarsen(draw=THINNING).max().values

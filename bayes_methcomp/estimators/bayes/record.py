@@ -19,14 +19,10 @@ class Joint(Record):
     """Posterior draws from `fit_bayes`."""
 
     kind, estimator, interval_kind, draws_from = "joint", "bayes", "credible", "posterior"
-    curved_bias, joint, weighted = "monotone", True, True
+    title, curved_bias, joint, weighted = "full Bayes", "monotone", True, True
 
     priors: Priors
     sampling: Sampling
-
-    @property
-    def label(self) -> str:
-        return "Full Bayes"
 
     def describe(self, model: Model) -> str:
         effect = model.methods["reference" if model.methods["reference"].effect.present else "new"].effect
@@ -57,11 +53,7 @@ class Joint(Record):
 class OwnSampling(Joint):
     """Posterior draws that the user made, perhaps of a model with terms of their own."""
 
-    kind = "own sampling"
-
-    @property
-    def label(self) -> str:
-        return "Full Bayes, own sampling"
+    kind, title = "own sampling", "full Bayes, own sampling"
 
     def _sampler(self) -> str:
         return "in PyMC [name the sampler, and any change to this model]"

@@ -84,7 +84,7 @@ def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:
     constants = trace["constant_data"].to_dataset() if "constant_data" in trace else {}
     chains, size = posterior.sizes["chain"], posterior.sizes["chain"] * posterior.sizes["draw"]
 
-    def variable(name: str, *_: Any, **__: Any) -> Floats:
+    def variable(name: str) -> Floats:
         if name not in posterior and name not in constants:
             raise DataError(f"The samples have no variable {name!r}. Sample the model without var_names=.")
         array = posterior[name] if name in posterior else constants[name]
@@ -115,7 +115,6 @@ def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:
     def recorded(name: str, **_: Any) -> Floats:
         return latents.setdefault(name, variable(name))[0]
 
-    model.readings(
-        problem.study, {name: each[0] for name, each in draws.items()}, latents["true_value"][0], recorded
-    )
+    first = {name: each[0] for name, each in draws.items()}
+    model.draw(problem.study, first, latents["true_value"][0], recorded, lambda role, mean, sd: mean)
     return run(lambda kept: {name: array[kept] for name, array in latents.items()})

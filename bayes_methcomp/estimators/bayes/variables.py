@@ -40,10 +40,22 @@ def started(name: str, *arguments: Tensor, start: Standardised, **options: Any) 
     )
 
 
+def started_from(name: str, family: Any, *arguments: Tensor, start: Standardised, **options: Any) -> Tensor:
+    """The same, for one of PyMC's distributions with two parameters."""
+
+    def dist(first: Tensor, second: Tensor, size: Tensor) -> Tensor:
+        return family.dist(first, second, size=size)
+
+    return started(name, *arguments, start=start, dist=dist, class_name=family.__name__, **options)
+
+
 def add_parameters(
-    model: Model, priors: Priors, basis: Values, starts: Mapping[str, Free] | None
+    model: Model, priors: Priors, basis: Values, starts: Mapping[str, Free] | None, by_height: bool = False
 ) -> dict[str, Tensor]:
-    """Add every parameter to the enclosing model. `basis` must also hold `Priors.constants`."""
+    """Add every parameter to the enclosing model. `basis` must also hold `Priors.constants`.
+
+    `by_height` samples a line by its ``mean_at_centre``, which unlike its intercept is free of the slope.
+    """
     free: dict[str, Tensor] = {}
     # The slope comes first, since the intercept's prior may turn about the centre.
     for name, prior in sorted(priors.distributions.items(), key=lambda item: item[0] == "differential_bias"):
@@ -58,12 +70,12 @@ def add_parameters(
         if starts is None:
             free[name] = family(name, *arguments)
             continue
-        free[name] = started(
-            name,
-            *arguments,
-            start=Standardised(starts[name].guess, starts[name].error, not isinstance(prior, Normal)),
-            dist=lambda first, second, size, family=family: family.dist(first, second, size=size),
-            class_name=family.__name__,
-        )
+        start = Standardised(starts[name].guess, starts[name].error, positive=family is not pm.Normal)
+        if by_height and priors.pivot and name == "differential_bias":
+            start.guess += priors.pivot * starts["proportional_bias"].guess
+            height = started_from("mean_at_centre", family, first, second, start=start)
+            free[name] = pm.Deterministic(name, height - turn)
+        else:
+            free[name] = started_from(name, family, *arguments, start=start)
     params = model.with_derived(free, basis, pt)
     return {name: value if name in free else pm.Deterministic(name, value) for name, value in params.items()}

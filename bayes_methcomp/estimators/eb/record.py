@@ -10,11 +10,11 @@ class TwoStage(Record):
     """Estimates, and draws from their sampling distribution."""
 
     kind, estimator, interval_kind, draws_from = "two-stage", "eb", "confidence", "sampling distribution"
-    curved_bias, joint, weighted = "fractional", False, False
+    title, curved_bias, joint, weighted = "empirical Bayes", "fractional", False, False
 
     @property
     def label(self) -> str:
-        return "Empirical Bayes" + (", as published" if self.settings["as_published"] else "")
+        return super().label + (", as published" if self.settings["as_published"] else "")
 
     def describe(self, model: Model) -> str:
         correction = (

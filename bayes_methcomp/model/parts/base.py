@@ -16,7 +16,8 @@ from bayes_methcomp.model.priors import Prior
 from bayes_methcomp.study.study import Study
 
 type Values = Mapping[str, Tensor]
-# Gives each subject's value of a named latent variable; `random_latents` shows its arguments.
+# Gives each subject's value of a named latent variable, the same each time that it is asked for.
+# `random_latents` shows its arguments.
 type Latents = Callable[..., Tensor]
 
 # The gamma shape for an SD that may well be zero. Set by simulation: lower understates a real
@@ -128,11 +129,14 @@ class Part:
 
 def random_latents(rng: np.random.Generator, *size: int) -> Latents:
     """Latent variables drawn afresh, with subjects on the last axis of `size`."""
+    drawn: dict[str, Floats] = {}
 
-    def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0) -> Floats:
+    def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0, **hints: Any) -> Floats:
         """Standard normal, or else gamma with mean one; one for each subject, or for each occasion."""
-        if gamma_shape is not None:
-            return rng.standard_gamma(gamma_shape, size) / gamma_shape
-        return rng.standard_normal((*size, occasions) if occasions else size)
+        if name not in drawn and gamma_shape is not None:
+            drawn[name] = rng.standard_gamma(gamma_shape, size) / gamma_shape
+        elif name not in drawn:
+            drawn[name] = rng.standard_normal((*size, occasions) if occasions else size)
+        return drawn[name]
 
     return latent

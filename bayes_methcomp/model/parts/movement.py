@@ -1,9 +1,8 @@
 """How a subject's true value moves from one reading to the next. The study's design chooses the kind."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,11 +17,21 @@ from bayes_methcomp.model.parts.base import (
     Span,
     Values,
 )
+from bayes_methcomp.model.parts.sd import SdForm
 from bayes_methcomp.model.priors import Gamma, Normal
+from bayes_methcomp.study.readings import Readings
 from bayes_methcomp.study.study import Study
 
-if TYPE_CHECKING:
-    from bayes_methcomp.model.model import Model
+
+class Context(NamedTuple):
+    """What `Model.draw` is drawing from."""
+
+    study: Study
+    sds: Mapping[str, SdForm]
+    params: Values
+    basis: Values
+    latent: Latents
+    xp: Any
 
 
 class Movement(Part):
@@ -39,11 +48,12 @@ class Movement(Part):
         """SD of the departure at one reading, for a subject at the centre."""
         return 0.0
 
-    def draw(
-        self, model: Model, study: Study, params: Values, basis: Values, latent: Latents, xp: Any
-    ) -> Tensor:
-        """The departure at each row of the study's table."""
-        return 0.0
+    def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        """The departure's mean at one method's readings, and its SD if that is not zero.
+
+        `earlier` has the reference's residuals over their variances, and one over those, once it is drawn.
+        """
+        return 0.0, None
 
 
 class Steady(Movement):
@@ -61,15 +71,17 @@ class Occasions(Movement):
     def sd(self, params: Values, study: Study) -> float:
         return params["occasion_sd"]
 
-    def draw(
-        self, model: Model, study: Study, params: Values, basis: Values, latent: Latents, xp: Any
-    ) -> Tensor:
-        subject = study.table["subject"].to_numpy()
-        occasion = study.table.groupby("subject")["replicate"].rank("dense").to_numpy(int) - 1
-        sd = model.sds["occasion"](params, basis, xp) + 0 * basis["x"]
-        return (
-            sd[..., subject] * latent("occasion_score", occasions=occasion.max() + 1)[..., subject, occasion]
-        )
+    def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        study, basis, xp = context.study, context.basis, context.xp
+        variance = context.sds["occasion"](context.params, basis, xp) ** 2 + 0 * basis["x"]
+        variance = variance[..., readings.subject]
+        if earlier is None:
+            return 0.0, xp.sqrt(variance)
+        # The normal regression on the reference's reading of the same occasion, where there is one.
+        partner = np.full(readings.value.size, -1)
+        partner[study.partners[1]] = study.partners[0]
+        pull, precision = (values[..., partner] * (partner >= 0) for values in earlier)
+        return variance * pull, xp.sqrt(variance * (1 - variance * precision))
 
 
 @dataclass(frozen=True)
@@ -99,12 +111,10 @@ class Trend(Movement):
         """Mean change per unit of time among subjects at this true value."""
         return params["trend_mean"] + params["trend_on_level"] * (basis["x"] - basis["centre"])
 
-    def draw(
-        self, model: Model, study: Study, params: Values, basis: Values, latent: Latents, xp: Any
-    ) -> Tensor:
-        trend = self.mean(params, basis) + params["trend_sd"] * latent("trend_score")
-        elapsed = np.concatenate([study.elapsed(method) for method in study.methods.values()])
-        return trend[..., study.table["subject"].to_numpy()] * elapsed
+    def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        params = context.params
+        trend = self.mean(params, context.basis) + params["trend_sd"] * context.latent("trend_score")
+        return trend[..., readings.subject] * context.study.elapsed(readings), None
 
     def parameters(self, rough: Rough) -> dict[str, Free]:
         reference, line = rough.study.reference, rough.study.lines["reference"]
