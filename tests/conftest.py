@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -8,6 +12,7 @@ import bayes_methcomp as bmc
 matplotlib.use("Agg")
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = Path(bmc.__file__).parent
 DATA = ROOT.parent / "shared" / "data"
 LONG = {"subject": "item", "method": "meth", "value": "y"}
 REAL = {
@@ -31,6 +36,12 @@ REAL = {
     },
     "pm25.csv": {"reference": "frm", "new": ["ms.conc.1", "ms.conc.2"]},
 }
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"bayes", "installed"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -61,9 +72,25 @@ def bayes(study):
     return bmc.fit_bayes(study, seed=1)
 
 
-@pytest.fixture(scope="session", params=["eb", "bayes"])
+@pytest.fixture(scope="session", params=["eb", pytest.param("bayes", marks=pytest.mark.slow)])
 def fit(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Run code in a new process, on a copy of the package that has a cache of its own."""
+    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+
+    def run(code, **variables):
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | variables
+        result = subprocess.run(
+            [sys.executable, "-B", "-c", code], cwd=tmp_path, env=variables, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.split()
+
+    return run
 
 
 @pytest.fixture(autouse=True)

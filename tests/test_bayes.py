@@ -1,16 +1,21 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayes_methcomp as bmc
 from bayes_methcomp.estimators.bayes import problem
 from bayes_methcomp.estimators.bayes.collapsed import posterior
 from bayes_methcomp.fit.curves import Curves
-from benchmarks.designs import DESIGNS, plain
+from bayes_methcomp.model.options import Options
+from benchmarks.designs import DESIGNS, log_normal, plain
 from tests.helpers import covers, rescaled, shuffled_and_relabelled
+
+pytestmark = pytest.mark.slow
 
 
 def test_blood_pressure():
@@ -93,12 +98,77 @@ def test_priors_are_printed_and_replaced_in_the_users_units(study, bayes):
 
 
 def test_the_pymc_model_is_the_one_that_was_sampled(study, bayes):
-    joint = bmc.pymc_model(study)
+    joint = bmc.pymc_model(study).copy()
     assert {rv.name for rv in joint.free_RVs} == set(bayes.priors.distributions)
     readings = joint.compile_fn(joint["readings"], inputs=joint.free_RVs, mode="FAST_COMPILE")
     for draw in (0, 1000):
         value = readings({rv.name: bayes.draws[rv.name][draw] for rv in joint.free_RVs})
         assert value == pytest.approx(bayes.sampling.log_likelihood[draw].sum(), abs=0.02)
+
+
+def test_the_arviz_groups_are_made_when_read_and_are_the_models(study, bayes, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(type(bayes.model), "draw", None)
+        tree = replace(bayes).idata
+        az.summary(tree)
+    az.plot_ppc_dist(tree)
+    az.plot_prior_posterior(tree, var_names=["proportional_bias"])
+    assert az.psense_summary(tree).at["proportional_bias", "prior"] < 0.05
+    pit = az.loo_pit(tree)
+    for role, method in study.methods.items():
+        predicted = tree["posterior_predictive"][role].values
+        assert predicted.std() == pytest.approx(method.value.std(), rel=0.05)
+        # Left out with its whole subject, a reading is one of a new subject's: its PIT is its centile.
+        centile = np.searchsorted(np.sort(predicted, axis=None), method.value) / predicted.size
+        np.testing.assert_allclose(pit[role], centile, atol=0.06)
+    prior = bayes.priors.distributions["reference_sd"]
+    exact = stats.lognorm(prior.log_sd, scale=prior.median)
+    assert stats.kstest(tree["prior"]["reference_sd"].values.ravel(), exact.cdf).pvalue > 0.01
+    assert (
+        np.ptp(tree["log_prior"]["reference_sd"].values.ravel() - exact.logpdf(bayes.draws["reference_sd"]))
+        < 1e-9
+    )
+
+
+def test_the_compiled_gradient_matches_finite_differences(study):
+    density = posterior.Posterior(problem.Problem.of(study, vars(Options()) | {"priors": None})).density()
+    point = np.random.default_rng(0).standard_normal(density.n_free)
+    differences = [
+        (density(point + step)[0] - density(point - step)[0]) / 2e-5 for step in 1e-5 * np.eye(point.size)
+    ]
+    np.testing.assert_allclose(density(point)[1], differences, atol=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["diverging", "quadrature"])
+def test_an_unsound_run_is_repeated_with_more_care(study, bayes, monkeypatch, fault):
+    sound, calls = posterior.Posterior.run, []
+
+    def first_is_unsound(engine, **options):
+        calls.append(options)
+        run = sound(engine, **options)
+        if len(calls) == 1:
+            run.statistics["diverging"][0] = fault == "diverging"
+            run.draws["proportional_bias"] += 1
+        return replace(run, quadrature_error=1.0) if len(calls) == 1 and fault == "quadrature" else run
+
+    monkeypatch.setattr(posterior.Posterior, "run", first_is_unsound)
+    fit = bmc.fit_bayes(study, seed=1)
+    assert fit.sampling.runs == 2
+    assert calls[1]["target_accept"] > calls[0]["target_accept"]
+    np.testing.assert_allclose(*(each.summary().loc["proportional_bias"] for each in (fit, bayes)), atol=0.02)
+
+
+def test_lognormal_trait_power_sds_and_equal_effects_are_recovered():
+    powers = {"reference_sd": (0.2, 0.8), "new_sd": (0.15, 0.8), "subject_effect_sd": (0.3, 0.8)}
+    settings = {"trait": log_normal, "sd": "power", "reference_effect_sd": (0.3 / 1.2, 0.8), **powers}
+    study = bmc.simulate(
+        200, reference_replicates=3, new_replicates=3, differential_bias=1, **settings, seed=1
+    )
+    fit = bmc.fit_bayes(study, trait="lognormal", sd="power", subject_effect="both", seed=1)
+    at = np.array([12.0, 50.0, 200.0])
+    assert covers(fit.bias(at, prob=0.99), 1 + 0.2 * at)
+    assert covers(fit.precision("reference", at, prob=0.99), np.hypot(0.2, 0.25) * at**0.8)
+    assert covers(fit.precision("new", at, prob=0.99), np.hypot(0.15, 0.3) * at**0.8)
 
 
 def test_a_doubtful_run_warns(study):

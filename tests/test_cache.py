@@ -1,17 +1,11 @@
 """The cache of compiled models never changes an answer."""
 
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import bayes_methcomp as bmc
 from bayes_methcomp.estimators.bayes.collapsed import compiled
+from tests.conftest import PACKAGE
 
-PACKAGE = Path(bmc.__file__).parent
 # One kernel stands for all compiled code, since each goes through the same cache.
 KERNEL = """
 import numpy as np
@@ -20,22 +14,6 @@ from bayes_methcomp.model.kernels import extents
 arguments = np.zeros((1, 3, 2)), np.ones((1, 2)), np.array([[0, 3]]), np.zeros(1), None, 8.0
 print(extents(*arguments)[1, 0], len(extents.stats.cache_hits))
 """
-
-
-@pytest.fixture
-def installed(tmp_path):
-    """Run code in a new process, on a copy of the package that has a cache of its own."""
-    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
-
-    def run(code, **variables):
-        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | variables
-        result = subprocess.run(
-            [sys.executable, "-B", "-c", code], cwd=tmp_path, env=variables, capture_output=True, text=True
-        )
-        assert result.returncode == 0, result.stderr
-        return result.stdout.split()
-
-    return run
 
 
 def test_an_upgrade_under_an_open_process_stores_no_old_code(installed):

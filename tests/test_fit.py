@@ -10,6 +10,7 @@ from scipy import stats
 import bayes_methcomp as bmc
 from bayes_methcomp.decisions import comparison
 from bayes_methcomp.intervals.bands import interval_table
+from bayes_methcomp.model.parts.error_law import StudentErrors
 from benchmarks.alarms import faulty_study
 from benchmarks.designs import DESIGNS, saturating
 
@@ -79,6 +80,10 @@ def test_agreement_matches_fresh_pairs(large):
         )
         within = fit.probability_of_agreement(TOLERANCE, 30, method=method)["estimate"].item()
         assert within == pytest.approx(np.mean(np.abs(difference) <= 7.5), abs=0.01)
+        within = fit.probability_of_agreement(TOLERANCE, 30, method=method, against="truth")[
+            "estimate"
+        ].item()
+        assert within == pytest.approx(np.mean(np.abs(reading - 30) <= 7.5), abs=0.01)
         assert fit.mse(method, 30)["estimate"].item() == pytest.approx(np.mean((reading - 30) ** 2), rel=0.04)
         index = 100 * (1 - (1.96 * difference.std() + abs(difference.mean())) / 30)
         assert fit.percentage_agreement(method, 30)["estimate"].item() == pytest.approx(index, abs=0.7)
@@ -92,6 +97,34 @@ def test_agreement_matches_fresh_pairs(large):
         np.abs(everyone.new.value - everyone.reference.value) <= TOLERANCE.at(everyone.truth.true_values)
     )
     assert fit.overall_agreement(TOLERANCE)["estimate"].item() == pytest.approx(share, abs=0.015)
+
+
+def test_student_tables_match_fresh_subjects():
+    sds = {"reference_sd": 2.0, "new_sd": 3.0}
+    settings = {"reference_replicates": 1, "degrees_of_freedom": 5, **sds}
+    fit = bmc.fit_eb(bmc.simulate(500, **sds, seed=1), sd="constant", as_published=True)
+    truth = sds | {"differential_bias": -4, "proportional_bias": 1.2, "degrees_of_freedom": 5}
+    truth |= {"trait_location": 25, "trait_scale": 6}
+    fit = replace(
+        fit,
+        model=replace(fit.model, errors=StudentErrors(fit.model.span)),
+        draws={name: np.full(100, float(value)) for name, value in truth.items()},
+        record=replace(fit.record, point=truth),
+    )
+    fresh = bmc.simulate(400_000, trait=(30, 30), **settings, seed=2)
+    difference = fresh.new.value - fresh.reference.value
+    limits = fit.limits_of_agreement(at=30)["estimate"]
+    np.testing.assert_allclose(limits, np.quantile(difference, [0.025, 0.975]), atol=0.1)
+    assert fit.mse("new", 30)["estimate"].item() == pytest.approx(
+        np.mean((fresh.new.value - 30) ** 2), rel=0.02
+    )
+    within = fit.probability_of_agreement(TOLERANCE, 30)["estimate"].item()
+    assert within == pytest.approx(np.mean(np.abs(difference) <= 7.5), abs=0.003)
+    everyone = bmc.simulate(400_000, trait=lambda rng, n: rng.normal(25, 6, n), **settings, seed=3)
+    behind = everyone.truth.true_values[np.abs(everyone.new.value - 32) < 0.3]
+    np.testing.assert_allclose(
+        fit.true_value(32).iloc[0, :3].astype(float), np.quantile(behind, [0.5, 0.025, 0.975]), atol=0.2
+    )
 
 
 def test_verdicts(large, eb):

@@ -10,6 +10,7 @@ import bayes_methcomp as bmc
 from examples import blood_pressure, calcium_scores, taffe_figures
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page

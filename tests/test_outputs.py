@@ -130,6 +130,7 @@ def test_fit_then_recalibrate(table, eb, tmp_path, capsys):
     assert pd.read_csv(io.StringIO(capsys.readouterr().out))["reading"].tolist() == [20.5, 31.25]
 
 
+@pytest.mark.slow
 def test_report_demo_and_repeatability_commands(table, study, tmp_path, capsys):
     assert (
         main(
@@ -164,6 +165,15 @@ def test_report_demo_and_repeatability_commands(table, study, tmp_path, capsys):
     assert pd.read_csv(tmp_path / "table.csv")["upper_limit"].item() == pytest.approx(expected)
 
 
+def test_options_reach_only_the_estimator_that_has_them(table, tmp_path, capsys):
+    eb = ["fit", table, *FLAGS, "--estimator", "eb"]
+    assert main([*eb, "--bias", "curve", "--sd", "power", "-o", str(tmp_path / "fit.nc")]) == 0
+    expected = {"bias": "fractional", "sd": "power", "first_stage": "pooled", "seed": 0}
+    assert bmc.load(tmp_path / "fit.nc").settings.items() > expected.items()
+    assert main([*eb, "--errors", "student"]) == 1
+    assert "--errors does not apply" in capsys.readouterr().err
+
+
 def test_errors_are_one_line_and_inputs_are_safe(table, tmp_path, capsys):
     (link := tmp_path / "alias.nc").symlink_to(table)
     before = link.read_bytes()
@@ -179,20 +189,14 @@ def test_errors_are_one_line_and_inputs_are_safe(table, tmp_path, capsys):
     )
 
 
-def test_ctrl_c_during_sampling(tmp_path, bayes):
-    bmc.simulate(8000, reference_replicates=2, new_replicates=2, seed=1).to_frame().to_csv(
-        tmp_path / "large.csv"
-    )
-    command = [
-        sys.executable,
-        "-m",
-        "bayes_methcomp",
-        "fit",
-        str(tmp_path / "large.csv"),
-        *FLAGS,
-        "-o",
-        str(tmp_path / "fit.nc"),
-    ]
+def test_ctrl_c_during_sampling(table, tmp_path, bayes):
+    # So many draws that no sampler could finish before the signal.
+    endless = """
+import sys, bayes_methcomp.cli
+bayes_methcomp.fit_bayes.__wrapped__.__kwdefaults__.update(draws=100_000, chains=64, progress=True)
+sys.exit(bayes_methcomp.cli.main())
+"""
+    command = [sys.executable, "-c", endless, "fit", table, *FLAGS, "-o", str(tmp_path / "fit.nc")]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -201,7 +205,8 @@ def test_ctrl_c_during_sampling(tmp_path, bayes):
     ) as process:
         assert any(line.startswith("Sampling") for line in process.stderr)
         with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(2.5)
+            process.wait(1.5)
         process.send_signal(signal.SIGINT)
-        assert (process.stderr.read().strip(), process.wait()) == ("Interrupted.", 130)
+        assert process.stderr.read().strip().endswith("Interrupted.")
+        assert process.wait() == 130
     assert not (tmp_path / "fit.nc").exists()

@@ -17,16 +17,41 @@ from tests.conftest import ROOT
 from tests.saved.tables import every_table
 
 SAVED = ROOT / "tests" / "saved"
-# Commit ab29bae wrote the files, and computed these tables from them.
-FORMAT_1 = json.loads((SAVED / "format_1.json").read_text())
+# Commit ab29bae wrote the files of format 1. Each file's tables were computed by the code that wrote it.
+TABLES = {
+    name: tables
+    for path in sorted(SAVED.glob("*.json"))
+    for name, tables in json.loads(path.read_text()).items()
+}
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_format_1_gives_the_tables_that_it_gave(name):
-    tables = every_table(bmc.load(SAVED / f"{name}.nc"))
-    assert list(tables) == list(FORMAT_1[name])
-    for table, expected in FORMAT_1[name].items():
+@pytest.mark.parametrize("name", TABLES)
+def test_a_saved_fit_gives_the_tables_that_it_gave_and_can_be_saved_again(name, tmp_path):
+    (fit := bmc.load(SAVED / f"{name}.nc")).save(tmp_path / "again.nc")
+    again = bmc.load(tmp_path / "again.nc")
+    assert (again.model, again.settings, again.priors) == (fit.model, fit.settings, fit.priors)
+    tables = every_table(again)
+    assert list(tables) == list(TABLES[name])
+    for table, expected in TABLES[name].items():
         np.testing.assert_allclose(tables[table], expected, rtol=1e-7, atol=1e-12, err_msg=table)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"kind": "linear"', '"kind": "later"'),
+        ('"two-stage"', '"later"'),
+        ('"floor"', '"later"'),
+        ('"paired"', '"later"'),
+    ],
+)
+def test_what_a_later_release_adds_is_refused_not_ignored(eb, tmp_path, old, new):
+    eb.save(tmp_path / "fit.nc")
+    tree = xr.load_datatree(tmp_path / "fit.nc", engine="h5netcdf")
+    tree.attrs["bayes_methcomp"] = tree.attrs["bayes_methcomp"].replace(old, new)
+    tree.to_netcdf(tmp_path / "later.nc", engine="h5netcdf")
+    with pytest.raises(bmc.DataError, match="'later', which this release cannot read. Upgrade"):
+        bmc.load(tmp_path / "later.nc")
 
 
 def test_arviz_opens_a_saved_fit(bayes, tmp_path):

@@ -1,4 +1,4 @@
-"""The fast likelihood against the scripts in models/, integrated by brute force."""
+"""The fast likelihood against the scripts in models/ and the explicit engine, integrated by brute force."""
 
 import importlib
 from itertools import product
@@ -11,10 +11,12 @@ import pytest
 from scipy.special import logsumexp
 
 import bayes_methcomp as bmc
+from bayes_methcomp.model.kernels import total_and_gradient
 from bayes_methcomp.model.options import Options
 from bayes_methcomp.model.quadrature import first_grid
 from benchmarks.designs import log_normal
 
+pytestmark = pytest.mark.slow
 PARAMETERS = {
     "differential_bias": -3.0,
     "proportional_bias": 1.15,
@@ -118,7 +120,11 @@ def subject_density(joint, study, params):
             for term, part in zip(terms, parts, strict=True)
         )
 
-    return density, {rv.name: tuple(rv.type.shape) for rv in latents}
+    def shape(rv):
+        dims = joint.named_vars_to_dims.get(rv.name)
+        return tuple(len(joint.coords[dim]) for dim in dims) if dims else rv.type.shape
+
+    return density, {rv.name: shape(rv) for rv in latents}
 
 
 def integrate_normal_effects(density, shapes, fixed):
@@ -149,8 +155,9 @@ def integrate_normal_effects(density, shapes, fixed):
     return middle + (gain - np.linalg.slogdet(curvature / (2 * np.pi))[1]) / 2
 
 
+@pytest.mark.parametrize("explicit", [False, True], ids=["script", "explicit engine"])
 @pytest.mark.parametrize("case", CASES)
-def test_likelihood_matches_exact_integration_of_the_script(case):
+def test_likelihood_matches_exact_integration(case, explicit):
     script, arguments, simulation, options, changed = CASES[case]
     study = bmc.simulate(25, **simulation, seed=2)
     # Subject 1 loses its new readings.
@@ -161,9 +168,17 @@ def test_likelihood_matches_exact_integration_of_the_script(case):
         assert np.isfinite(model.trait.warp.width)
         arguments = vars(model.trait.warp)
     params = PARAMETERS | changed
-    density, shapes = subject_density(
-        importlib.import_module(f"models.{script}").build(study, **arguments), study, params
-    )
+    if explicit:
+        joint, names = (
+            bmc.pymc_model(study, **parts, true_values="explicit"),
+            ("true_value", "noise_precision"),
+        )
+        params["mean_at_centre"] = (
+            params["differential_bias"] + params["proportional_bias"] * model.span.centre
+        )
+    else:
+        joint, names = importlib.import_module(f"models.{script}").build(study, **arguments), ("x", "weight")
+    density, shapes = subject_density(joint, study, params)
 
     mean, exact = study.reference.mean, []
     logarithmic = simulation is SKEWED
@@ -172,9 +187,9 @@ def test_likelihood_matches_exact_integration_of_the_script(case):
     for offset, log_weight in product(offsets, log_weights):
         x = mean * np.exp(1.2 * offset) if logarithmic else (mean + 24) / 2 + 40 * offset
         log_step = np.log((offsets[1] - offsets[0]) * (1.2 * x if logarithmic else 40))
-        fixed = {"x": x}
+        fixed = {names[0]: x}
         if log_weight is not None:
-            fixed["weight"], log_step = (
+            fixed[names[1]], log_step = (
                 np.full(x.size, np.exp(log_weight)),
                 log_step + log_weight + np.log(0.5),
             )
@@ -188,6 +203,24 @@ def test_likelihood_matches_exact_integration_of_the_script(case):
     errors = fast - logsumexp(exact, axis=0)
     assert np.abs(errors).max() < 0.02
     assert np.abs(errors).mean() < 0.002
+
+
+@pytest.mark.parametrize(("df", "mixed"), [(0.0, False), (4.5, False), (0.0, True)])
+def test_the_kernels_gradient_matches_finite_differences(df, mixed):
+    rng = np.random.default_rng(0)
+    table, data, mixture = rng.random((9, 5)), 3 * rng.random((3, 5)), rng.random((3, 4)) if mixed else None
+    windows = np.array([[0, 5], [2, 9], [4, 7]])
+    arguments = {"table": table, "df": df, "mixture": mixture}
+    gradients = dict(zip(arguments, total_and_gradient(table, data, windows, df, mixture)[1:], strict=True))
+    for name in ["table", *["df"] * bool(df), *["mixture"] * mixed]:
+        step = 1e-6 * rng.standard_normal(np.shape(arguments[name]))
+        above, below = (
+            total_and_gradient(
+                data=data, windows=windows, **arguments | {name: arguments[name] + sign * step}
+            )[0]
+            for sign in (1, -1)
+        )
+        assert np.sum(gradients[name] * step) == pytest.approx((above - below) / 2, rel=1e-5)
 
 
 def test_posterior_matches_the_script_sampled_with_explicit_true_values():

@@ -28,6 +28,7 @@ def inverse_band(fit: Fit, readings: Floats, prob: float) -> pd.DataFrame:
     """Invert the mean curve and both edges of its band; infinite where a reading is never reached."""
     require_method(fit, "recalibrated")
     model, half = fit.model, 250
+    # The levels are fine among the subjects, and reach far beyond them only along a straight line.
     width = np.subtract(*np.nanquantile(fit.levels, [0.75, 0.25])) or model.span.width
     reach = np.arcsinh((1e3 if model.bias.straight else 2) * model.span.width / width)
     levels = model.span.centre + width * np.sinh(np.linspace(-reach, reach, 2 * half + 1))
@@ -64,6 +65,7 @@ def true_values(fit: Fit, readings: Floats, population: str, replicates: int, pr
         knots = np.unique(np.r_[np.quantile(knots, spaced), knots[0] + np.ptp(knots) * spaced[1:-1]])
     if knots.size:
         draws = fit.thinned(1000 if knots.size < 16 else 250)
+        # This band reaches one standard error either side.
         rows = inverse_band(fit, knots, 0.68).itertuples()
         quantiles = [_quantiles(fit, row, draws, population, replicates, prob) for row in rows]
         for column, curve in zip(("estimate", "lower", "upper"), np.transpose(quantiles), strict=True):
@@ -82,11 +84,12 @@ def _quantiles(
     """Bayes's rule on a grid about the recalibrated reading, averaged over the draws."""
     reading, recalibrated, lower, upper, _ = row
     model, span = fit.model, fit.model.span.width
-    local_sd = Curves.of(fit, np.array([recalibrated]), fit.typical).sd("recalibrated")[0, 0]
+    local_sd = Curves.of(fit, recalibrated, fit.typical).sd("recalibrated")[0, 0]
     width = min(
         np.hypot(local_sd / replicates**0.25, (upper - lower) / 2),
         span + abs(recalibrated - model.span.centre),
     )
+    # Fine in the middle, and out to 12 widths for heavy tails.
     levels = recalibrated + width * np.sinh(np.linspace(-3.2, 3.2, 161))
     curves = Curves.of(fit, levels, draws)
     variance = curves.sd("new") ** 2
@@ -98,9 +101,7 @@ def _quantiles(
     density = np.exp(log_density - log_density.max(axis=1, keepdims=True)) * np.gradient(levels)
     if population == "study":
         params = dict(curves.params)
-        swing = model.movement.sd(fit.typical, fit.study) / model.trait.warp.stretch(
-            np.array(model.span.centre)
-        )
+        swing = model.movement.sd(fit.typical, fit.study) / model.trait.warp.stretch(model.span.centre)
         params["trait_scale"] = np.hypot(params["trait_scale"], swing)
         density *= np.exp(model.trait.log_density(params, curves.basis)) + STRANGERS / span
     mass = np.mean(density / density.sum(axis=1, keepdims=True), axis=0)

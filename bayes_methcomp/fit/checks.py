@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc, stdtr
+from scipy.special import fdtrc, softmax, stdtr
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.display import Displayed, number
@@ -28,6 +28,8 @@ MIN_DRIFT = 0.1
 MIN_CORRELATION = 0.1
 MAX_PRIOR_SHIFT = 0.5
 MAX_PRIOR_SHARE = 0.3
+# ArviZ's own step.
+POWER_STEP = 0.01
 
 
 class Finding(NamedTuple):
@@ -240,9 +242,11 @@ def _linkage(fit: Fit, residuals: Residuals) -> Finding | None:
 
 
 def _prior_sensitivity(fit: Fit) -> Finding | None:
-    """Power scaling: a moment's derivative in a prior's power is its covariance with the log prior."""
+    """How far each result's mean and precision move per unit of a prior's power, by ArviZ's power scaling."""
     if fit.priors is None:
         return None
+    from arviz_stats.base import array_stats
+
     curves = Curves.of(fit, fit.model.span.centre)
     results = {
         "the bias": curves.bias(),
@@ -251,14 +255,17 @@ def _prior_sensitivity(fit: Fit) -> Finding | None:
         "the new method's SD": curves.sd("new"),
     }
     # A prior that pins its parameter down no longer moves the others, so that parameter is watched too.
-    results |= {name: fit.draws[name][:, None] for name in fit.settings["priors"]}
+    results |= {
+        name: fit.draws[name][:, None] for name in fit.settings["priors"] if name in fit.priors.distributions
+    }
     scores = np.hstack(list(results.values()))
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-300)
     kernels = fit.priors.log_kernels(fit.draws)
-    centred = np.array([kernel - kernel.mean() for kernel in kernels.values()]) / len(scores)
-    influence = np.maximum(
-        np.abs(centred @ scores) / MAX_PRIOR_SHIFT, -(centred @ scores**2) / MAX_PRIOR_SHARE
+    weights = softmax(
+        array_stats.power_scale_lw(np.array(list(kernels.values())), alpha=1 + POWER_STEP), axis=1
     )
+    change = (weights - 1 / len(scores)) / POWER_STEP
+    influence = np.maximum(np.abs(change @ scores) / MAX_PRIOR_SHIFT, -(change @ scores**2) / MAX_PRIOR_SHARE)
     prior, result = np.unravel_index(influence.argmax(), influence.shape)
     if influence.max() < 1:
         return Finding(True, "No prior has much influence on the bias, the slope or the total SDs.")

@@ -40,6 +40,8 @@ def _log_integrand(
     first = np.uint64(windows[subject, 0])
     size = windows[subject, 1] - windows[subject, 0]
     peak = -np.inf
+    if mixture is not None:
+        of_scales = np.empty(mixture.shape[1])
     for node in range(size):
         row = first + np.uint64(node)
         penalty = 0.0
@@ -47,7 +49,7 @@ def _log_integrand(
             penalty += table[row, np.uint64(column)] * data[subject, np.uint64(column)]
         if mixture is not None:
             penalties[node] = penalty
-            penalty = -2 * _mixed(mixture, data[subject, 0], penalty)[0]
+            penalty = -2 * _mixed(mixture, data[subject, 0], penalty, of_scales)[0]
         elif df > 0:
             penalties[node] = np.log(1 + penalty / df)
             penalty = (df + data[subject, 0]) * penalties[node]
@@ -74,12 +76,14 @@ def _exponentiate(logs: Floats, size: int, peak: float, masses: Floats) -> float
 
 
 @_inlined
-def _mixed(mixture: Floats, count: float, penalty: float) -> tuple[float, Floats]:
-    """The log density summed over a mixture's scales, and each scale's share of it."""
-    logs = mixture[0] + count * mixture[1] - penalty * mixture[2]
-    peak = logs.max()
-    total = _exponentiate(logs, logs.size, peak, logs)
-    return peak + np.log(total), logs / total
+def _mixed(mixture: Floats, count: float, penalty: float, masses: Floats) -> tuple[float, float]:
+    """Fill `masses` for a mixture's scales; return the log density over all of them, and the masses' sum."""
+    peak = -np.inf
+    for k in range(masses.size):
+        masses[k] = mixture[0, k] + count * mixture[1, k] - penalty * mixture[2, k]
+        peak = max(peak, masses[k])
+    total = _exponentiate(masses, masses.size, peak, masses)
+    return peak + np.log(total), total
 
 
 @_inlined
@@ -109,6 +113,7 @@ def _total_and_gradient(
     logs, penalties, masses = _scratch(windows)
     gradient = np.zeros(table.shape)
     mixture_gradient = np.zeros((3, 0) if mixture is None else mixture.shape)
+    of_scales = np.empty(mixture_gradient.shape[1])
     log_likelihood = df_gradient = 0.0
     for subject in range(data.shape[0]):
         size, peak = _log_integrand(table, data, windows, df, mixture, subject, logs, penalties, columns)
@@ -122,11 +127,13 @@ def _total_and_gradient(
             # The derivative in the penalty, which is linear in the table's other columns.
             pull = -share / 2
             if mixture is not None:
-                shares = share * _mixed(mixture, data[subject, 0], penalties[node])[1]
-                mixture_gradient[0] += shares
-                mixture_gradient[1] += shares * data[subject, 0]
-                mixture_gradient[2] -= shares * penalties[node]
-                pull = -np.sum(shares * mixture[2])
+                pull, mass = 0.0, _mixed(mixture, data[subject, 0], penalties[node], of_scales)[1]
+                for k in range(of_scales.size):
+                    joint_share = share * of_scales[k] / mass
+                    mixture_gradient[0, k] += joint_share
+                    mixture_gradient[1, k] += joint_share * data[subject, 0]
+                    mixture_gradient[2, k] -= joint_share * penalties[node]
+                    pull -= joint_share * mixture[2, k]
             elif df > 0:
                 ease = np.exp(-penalties[node])
                 exponent = (df + data[subject, 0]) / df

@@ -1,9 +1,11 @@
 """Plots for decisions: agreement, the verdict and the true value behind a reading."""
 
 import warnings
+from functools import partial
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from bayes_methcomp.arguments import Probability, checked
@@ -11,20 +13,16 @@ from bayes_methcomp.display import percent
 from bayes_methcomp.exceptions import DataError, FitWarning
 from bayes_methcomp.fit.calibration import Population
 from bayes_methcomp.fit.curves import Compared
+from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import VERDICTS, Verdict
 from bayes_methcomp.plots.style import (
     COLOURS,
-    DASHES,
     GREY,
-    SERIES,
     Canvas,
     Fits,
-    band_note,
-    entry,
+    Overlay,
     method_name,
-    named,
-    shared_levels,
 )
 
 type Index = Literal["limits", "percentage", "probability", "mse", "rmse", "precision_ratio"]
@@ -57,37 +55,32 @@ def plot_agreement(
     -------
     matplotlib.axes.Axes
     """
-    by_name, canvas = named(fits), Canvas(ax)
-    first, levels = next(iter(by_name.values())), shared_levels(by_name)
-    reference, subject = first.study.reference, method_name(first, method)
-    band: dict = {"at": levels, "prob": prob, "simultaneous": simultaneous}
-    for position, (name, fit) in enumerate(by_name.items()):
-        colour, dash = SERIES[position % 7], DASHES[position % 4]
-        if index == "limits":
-            limits = fit.limits_of_agreement(method, **band)
-            for side in ("lower_limit", "upper_limit"):
-                canvas.curve(limits.loc[side], entry("95% limits of agreement", name, by_name), colour, dash)
-            middle = fit.bias(levels) if method == "new" else 0 * limits.loc["lower_limit"]
-            canvas.curve(middle, entry("Bias", name, by_name), "black", dash, band=False)
-            label = reference.labelled(f"{subject} − {reference.name}")
-        elif index in ("mse", "rmse"):
-            for role in ("reference", method):
-                table = fit.mse(role, root=index == "rmse", **band)
-                canvas.curve(table, entry(method_name(fit, role), name, by_name), COLOURS[role], dash)
-            label = reference.labelled("Root mean squared error") if index == "rmse" else "Mean squared error"
-        elif index == "percentage":
-            canvas.curve(fit.percentage_agreement(method, **band), name, colour, dash)
-            label = f"Agreement of {subject} (%)"
-        elif index == "probability":
-            if tolerance is None:
-                raise DataError("index='probability' needs your own limits. Give tolerance=.")
-            canvas.curve(fit.probability_of_agreement(tolerance, method=method, **band), name, colour, dash)
-            label = (
-                f"Chance that {subject} is within\n{tolerance.describe(reference.units)} of {reference.name}"
-            )
-        else:
-            canvas.curve(fit.precision_ratio(method, **band), name, colour, dash)
-            label = f"SD of {subject} / SD of {reference.name}"
+    canvas = Overlay(fits, ax, prob, simultaneous)
+    reference, subject, levels = canvas.reference, method_name(canvas.first, method), canvas.levels
+    band: dict = canvas.band | {"at": levels, "method": method}
+    if index == "limits":
+        limits = {fit: fit.limits_of_agreement(**band) for fit in canvas.fits.values()}
+        canvas.each(lambda fit: limits[fit].loc["lower_limit"], "95% limits of agreement")
+        canvas.each(lambda fit: limits[fit].loc["upper_limit"], "95% limits of agreement")
+        no_bias = pd.DataFrame({"estimate": 0}, index=levels)
+        canvas.each(lambda fit: fit.bias(levels) if method == "new" else no_bias, "Bias", "black", band=False)
+        label = reference.labelled(f"{subject} − {reference.name}")
+    elif index in ("mse", "rmse"):
+        for role in ("reference", method):
+            table = partial(Fit.mse, method=role, at=levels, root=index == "rmse", **canvas.band)
+            canvas.each(table, f"{{{role}}}", COLOURS[role])
+        label = reference.labelled("Root mean squared error") if index == "rmse" else "Mean squared error"
+    elif index == "percentage":
+        canvas.each(lambda fit: fit.percentage_agreement(**band))
+        label = f"Agreement of {subject} (%)"
+    elif index == "probability":
+        if tolerance is None:
+            raise DataError("index='probability' needs your own limits. Give tolerance=.")
+        canvas.each(lambda fit: fit.probability_of_agreement(tolerance, **band))
+        label = f"Chance that {subject} is within\n{tolerance.describe(reference.units)} of {reference.name}"
+    else:
+        canvas.each(lambda fit: fit.precision_ratio(**band))
+        label = f"SD of {subject} / SD of {reference.name}"
     if index in ("limits", "precision_ratio"):
         canvas.ax.axhline(float(index == "precision_ratio"), color=GREY, linewidth=0.8)
     if index == "limits" and tolerance is not None:
@@ -101,7 +94,7 @@ def plot_agreement(
         canvas.add("Tolerance", lines[0])
     if index in ("mse", "rmse", "precision_ratio", "probability"):
         canvas.ax.set_ylim(0, 1.02 if index == "probability" else None)
-    return canvas.finish(reference.labelled("True value"), label, band_note(by_name, prob, simultaneous))
+    return canvas.finish_bands(label)
 
 
 @checked
@@ -157,14 +150,16 @@ def plot_true_value(
     -------
     matplotlib.axes.Axes
     """
-    by_name, canvas = named(fits), Canvas(ax)
-    for index, (name, fit) in enumerate(by_name.items()):
+
+    def table(fit: Fit) -> pd.DataFrame:
         levels = np.linspace(np.nanmin(fit.levels), np.nanmax(fit.levels), 31)
         # The ends may fall a hair outside the range.
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            table = fit.true_value(fit.mean_reading(levels)["estimate"], population=population, prob=prob)
-        canvas.curve(table, name, SERIES[index % 7], DASHES[index % 4])
-    study = next(iter(by_name.values())).study
+            return fit.true_value(fit.mean_reading(levels)["estimate"], population=population, prob=prob)
+
+    canvas = Overlay(fits, ax, prob)
+    canvas.each(table)
+    study = canvas.first.study
     assumption = "like those studied" if population == "study" else "of any true value"
     note = f"{percent(prob)} intervals for one reading of a new subject {assumption}"
     return canvas.finish(

@@ -1,6 +1,7 @@
 """Taffé's plots: bias, total bias, precision and recalibration."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,18 +14,12 @@ from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.model.parts.movement import Trend
 from bayes_methcomp.plots.style import (
     COLOURS,
-    DASHES,
     GREY,
     MARKERS,
-    SERIES,
-    Canvas,
     Fits,
+    Overlay,
     as_plain_text,
-    band_note,
-    entry,
     method_name,
-    named,
-    shared_levels,
 )
 from bayes_methcomp.study.readings import Readings
 
@@ -43,28 +38,26 @@ def reading_levels(fit: Fit, method: Readings) -> Floats:
     return levels + trend[method.subject] * fit.study.elapsed(method)
 
 
-def _readings(canvas: Canvas, fit: Fit) -> None:
-    for role, method in fit.study.methods.items():
-        canvas.points(reading_levels(fit, method), method.value, method.name, COLOURS[role], MARKERS[role])
+def _readings(canvas: Overlay) -> None:
+    for role, method in canvas.first.study.methods.items():
+        levels = reading_levels(canvas.first, method)
+        canvas.points(levels, method.value, method.name, COLOURS[role], MARKERS[role])
 
 
-def _finish_readings(canvas: Canvas, fit: Fit, note: str) -> Axes:
-    reference, new = fit.study.reference, fit.study.new
-    label = (
-        reference.labelled("Reading") if fit.study.same_units else f"Reading ({reference.units}; {new.units})"
-    )
-    return canvas.finish(reference.labelled("Estimated true value"), label, note)
-
-
-def _mean_lines(canvas: Canvas, fits: dict[str, Fit], prob: float, simultaneous: bool) -> None:
-    levels, first = shared_levels(fits), next(iter(fits.values()))
+def _mean_lines(canvas: Overlay) -> None:
+    levels = canvas.levels
     identity = canvas.ax.plot(levels, levels, color=COLOURS["reference"], linewidth=1.8)[0]
-    canvas.add(f"Mean of {first.study.reference.name}", identity)
-    for index, (name, fit) in enumerate(fits.items()):
-        mean = fit.mean_reading(levels, prob=prob, simultaneous=simultaneous)
-        canvas.curve(
-            mean, entry(f"Mean of {fit.study.new.name}", name, fits), COLOURS["new"], DASHES[index % 4]
-        )
+    canvas.add(f"Mean of {canvas.reference.name}", identity)
+    canvas.each(lambda fit: fit.mean_reading(levels, **canvas.band), "Mean of {new}", COLOURS["new"])
+
+
+def _finish_readings(canvas: Overlay) -> Axes:
+    return canvas.finish_bands(_labelled("Reading", canvas.reference, canvas.new), "Estimated true value")
+
+
+def _labelled(quantity: str, *methods: Readings) -> str:
+    units = "; ".join(dict.fromkeys(method.units for method in methods))
+    return f"{quantity} ({units})" if units else quantity
 
 
 @checked
@@ -88,23 +81,14 @@ def plot_bias(
     -------
     matplotlib.axes.Axes
     """
-    by_name, canvas = named(fits), Canvas(ax)
-    first = next(iter(by_name.values()))
-    _readings(canvas, first)
-    _mean_lines(canvas, by_name, prob, simultaneous)
+    canvas = Overlay(fits, ax, prob, simultaneous)
+    first = canvas.first
+    _readings(canvas)
+    _mean_lines(canvas)
     if not first.study.same_units:
-        return _finish_readings(canvas, first, band_note(by_name, prob, simultaneous))
+        return _finish_readings(canvas)
     second = canvas.ax.twinx()
-    for index, (name, fit) in enumerate(by_name.items()):
-        table = fit.bias(shared_levels(by_name))
-        canvas.curve(
-            table,
-            entry("Bias, right scale", name, by_name),
-            "black",
-            DASHES[index % 4],
-            band=False,
-            ax=second,
-        )
+    canvas.each(lambda fit: fit.bias(canvas.levels), "Bias, right scale", "black", band=False, ax=second)
     # With zero and the uncertainty in view, a trivial slope does not fill the frame.
     reach = first.bias(prob=prob)
     second.update_datalim(
@@ -117,7 +101,7 @@ def plot_bias(
         second.set_ylim(bottom, bottom + 2.4 * (top - bottom))
     second.spines["top"].set_visible(False)
     as_plain_text(second.set_ylabel(first.study.reference.labelled(f"Bias of {first.study.new.name}")))
-    return _finish_readings(canvas, first, band_note(by_name, prob, simultaneous))
+    return _finish_readings(canvas)
 
 
 @checked
@@ -135,15 +119,10 @@ def plot_total_bias(
     -------
     matplotlib.axes.Axes
     """
-    by_name, canvas = named(fits), Canvas(ax)
+    canvas = Overlay(fits, ax, prob, simultaneous)
     canvas.ax.axhline(0, color=GREY, linewidth=0.8)
-    for index, (name, fit) in enumerate(by_name.items()):
-        canvas.curve(
-            fit.bias(prob=prob, simultaneous=simultaneous), name, SERIES[index % 7], DASHES[index % 4]
-        )
-    study = next(iter(by_name.values())).study
-    labels = study.reference.labelled("True value"), study.reference.labelled(f"Bias of {study.new.name}")
-    return canvas.finish(*labels, band_note(by_name, prob, simultaneous))
+    canvas.each(lambda fit: fit.bias(**canvas.band))
+    return canvas.finish_bands(canvas.reference.labelled(f"Bias of {canvas.new.name}"))
 
 
 @checked
@@ -171,29 +150,16 @@ def plot_precision(
     -------
     matplotlib.axes.Axes
     """
-    by_name, canvas = named(fits), Canvas(ax)
-    methods = methods or [
-        "reference",
-        "recalibrated" if all(fit.can_recalibrate for fit in by_name.values()) else "new",
-    ]
+    canvas = Overlay(fits, ax, prob, simultaneous)
+    recalibrated = all(fit.can_recalibrate for fit in canvas.fits.values())
+    methods = methods or ["reference", "recalibrated" if recalibrated else "new"]
     for method in methods:
-        for index, (name, fit) in enumerate(by_name.items()):
-            table = fit.precision(method, component=component, prob=prob, simultaneous=simultaneous)
-            canvas.curve(
-                table, entry(method_name(fit, method), name, by_name), COLOURS[method], DASHES[index % 4]
-            )
+        table = partial(Fit.precision, method=method, component=component, **canvas.band)
+        canvas.each(table, f"{{{method}}}", COLOURS[method])
     canvas.ax.set_ylim(bottom=0)
-    study = next(iter(by_name.values())).study
-    units = "; ".join(
-        dict.fromkeys((study.new if method == "new" else study.reference).units for method in methods)
-    )
-    quantity = {
-        "total": "SD of measurement error",
-        "replicate": "SD of replicates",
-        "subject": "SD of the subject effect",
-    }[component]
-    labels = study.reference.labelled("True value"), f"{quantity} ({units})" if units else quantity
-    return canvas.finish(*labels, band_note(by_name, prob, simultaneous))
+    quantity = {"total": "measurement error", "replicate": "replicates", "subject": "the subject effect"}
+    scales = (canvas.new if method == "new" else canvas.reference for method in methods)
+    return canvas.finish_bands(_labelled(f"SD of {quantity[component]}", *scales))
 
 
 @checked
@@ -211,21 +177,14 @@ def plot_recalibration(
     -------
     matplotlib.axes.Axes
     """
-    by_name, canvas = named(fits), Canvas(ax)
-    first = next(iter(by_name.values()))
-    new = first.study.new
-    recalibrated = inverse_band(first, new.value, prob)["estimate"].to_numpy()
+    canvas = Overlay(fits, ax, prob, simultaneous)
+    recalibrated = inverse_band(canvas.first, canvas.new.value, prob)["estimate"].to_numpy()
     reached = np.isfinite(recalibrated)
-    _readings(canvas, first)
-    label = method_name(first, "recalibrated") + (
-        "" if reached.all() else f" ({(~reached).sum()} beyond the curve)"
-    )
-    canvas.points(
-        reading_levels(first, new)[reached],
-        recalibrated[reached],
-        label,
-        COLOURS["recalibrated"],
-        MARKERS["recalibrated"],
-    )
-    _mean_lines(canvas, by_name, prob, simultaneous)
-    return _finish_readings(canvas, first, band_note(by_name, prob, simultaneous))
+    _readings(canvas)
+    label = method_name(canvas.first, "recalibrated")
+    if not reached.all():
+        label += f" ({(~reached).sum()} beyond the curve)"
+    levels = reading_levels(canvas.first, canvas.new)[reached]
+    canvas.points(levels, recalibrated[reached], label, COLOURS["recalibrated"], MARKERS["recalibrated"])
+    _mean_lines(canvas)
+    return _finish_readings(canvas)

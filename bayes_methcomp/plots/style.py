@@ -108,6 +108,39 @@ class Canvas:
         return ax
 
 
+class Overlay(Canvas):
+    """A canvas for the curves of several fits, which the first places."""
+
+    def __init__(
+        self, fits: tuple[Fits, ...], ax: Axes | None, prob: float, simultaneous: bool = False
+    ) -> None:
+        self.fits = named(fits)
+        super().__init__(ax)
+        self.first = next(iter(self.fits.values()))
+        self.reference, self.new = self.first.study.reference, self.first.study.new
+        self.levels = np.linspace(self.first.model.span.low, self.first.model.span.high, 61)
+        self.band: dict[str, Any] = {"prob": prob, "simultaneous": simultaneous}
+
+    def each(
+        self, table: Callable[[Fit], pd.DataFrame], quantity: str = "", colour: str = "", **options: Any
+    ) -> None:
+        """Draw a table of each fit, in that fit's dashes and, unless one is given, its colour.
+
+        In `quantity`, a method's role in braces stands for that fit's name of it.
+        """
+        for index, (name, fit) in enumerate(self.fits.items()):
+            what = quantity.format(**fit.study.names, recalibrated=method_name(fit, "recalibrated"))
+            label = f"{what} ({name})" if what and len(self.fits) > 1 else what or name
+            self.curve(table(fit), label, colour or SERIES[index % 7], DASHES[index % 4], **options)
+
+    def finish_bands(self, y_label: str, x_label: str = "True value") -> Axes:
+        """Finish, with a note of what the bands are."""
+        kinds = " and ".join(dict.fromkeys(fit.interval_kind for fit in self.fits.values()))
+        reach = "simultaneous" if self.band["simultaneous"] else "pointwise"
+        note = f"{percent(self.band['prob'])} {reach} {kinds} bands"
+        return self.finish(self.reference.labelled(x_label), y_label, note)
+
+
 def as_figure(plot: Callable[..., Axes], *arguments: Any, **options: Any) -> Figure:
     """Draw a plot in a figure of its own, which pyplot does not hold on to."""
     figure = Figure(figsize=SIZE, layout="constrained")
@@ -132,25 +165,8 @@ def named(fits: tuple[Fits, ...]) -> dict[str, Fit]:
     return result
 
 
-def band_note(fits: Mapping[str, Fit], prob: float, simultaneous: bool) -> str:
-    """Say what the bands are."""
-    kinds = " and ".join(dict.fromkeys(fit.interval_kind for fit in fits.values()))
-    return f"{percent(prob)} {'simultaneous' if simultaneous else 'pointwise'} {kinds} bands"
-
-
 def method_name(fit: Fit, method: str) -> str:
     """What a legend calls a method."""
     return (
         f"{fit.study.new.name} recalibrated" if method == "recalibrated" else fit.study.methods[method].name
     )
-
-
-def entry(quantity: str, fit_name: str, fits: Mapping[str, Fit]) -> str:
-    """A legend entry, which names the fit only if there are several."""
-    return f"{quantity} ({fit_name})" if len(fits) > 1 else quantity
-
-
-def shared_levels(fits: Mapping[str, Fit]) -> Floats:
-    """True values across the first fit's range."""
-    model = next(iter(fits.values())).model
-    return np.linspace(model.span.low, model.span.high, 61)

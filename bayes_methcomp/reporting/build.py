@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any
 
 import pandas as pd
@@ -91,10 +92,10 @@ def report(
         page.curves(fits[name], levels)
         verdict = page.agreement(fits[name], levels, tolerance, required)
     else:
-        unanswered = "Bias and precision against the true value" + (
-            ", and so a verdict," if tolerance else ""
+        also = ", and so a verdict," if tolerance else ""
+        page.report.findings.append(
+            f"Bias and precision against the true value{also} could not be estimated. {missing}"
         )
-        page.report.findings.append(f"{unanswered} could not be estimated. {missing}")
     limits = page.bland_altman()
     page.repeatability()
     if fits:
@@ -135,6 +136,8 @@ class _Builder:
     def _figure(
         self, name: str, caption: str, plot: Callable[..., Any], *arguments: Any, **options: Any
     ) -> None:
+        if "prob" in signature(plot).parameters:
+            options["prob"] = self.prob
         self.report.figures[name] = as_figure(plot, *arguments, **options)
         self.report.sections[-1].captions[name] = caption
 
@@ -167,7 +170,6 @@ class _Builder:
             "The same estimates." + " Dotted lines mark no bias." * self.study.same_units,
             diagnostics.plot_forest,
             fits,
-            prob=self.prob,
         )
         if len(fits) > 1:
             with self._unless_refused("Cross-validation"):
@@ -182,7 +184,7 @@ class _Builder:
                 )
 
     def curves(self, fit: Fit, levels: ArrayLike) -> None:
-        fits, band = self.fits, {"prob": self.prob}
+        fits = self.fits
         self._section("curves", "Bias and precision")
         methods: list[Any] = ["reference", "new", *["recalibrated"] * fit.can_recalibrate]
         same_units = self.study.same_units
@@ -206,7 +208,6 @@ class _Builder:
             else "Each method's readings, in its own units.",
             fit_plots.plot_bias,
             fits,
-            **band,
         )
         if same_units:
             self._figure(
@@ -215,7 +216,6 @@ class _Builder:
                 fit_plots.plot_total_bias,
                 fits,
                 simultaneous=True,
-                **band,
             )
             self._figure(
                 "precision",
@@ -223,7 +223,6 @@ class _Builder:
                 fit_plots.plot_precision,
                 fits,
                 methods=methods[:2],
-                **band,
             )
         if all(each.can_recalibrate for each in fits.values()):
             self._figure(
@@ -231,14 +230,12 @@ class _Builder:
                 "Precision after recalibration, with both methods on one scale.",
                 fit_plots.plot_precision,
                 fits,
-                **band,
             )
             self._figure(
                 "recalibration",
                 "Recalibrated readings should scatter about the reference's line.",
                 fit_plots.plot_recalibration,
                 fit,
-                **band,
             )
             with self._unless_refused("The true value behind a reading"):
                 self._figure(
@@ -246,7 +243,6 @@ class _Builder:
                     "The true value behind a new reading, with measurement error.",
                     agreement.plot_true_value,
                     fit,
-                    **band,
                 )
 
     def agreement(
@@ -266,14 +262,10 @@ class _Builder:
                 fit,
                 method=method,
                 tolerance=tolerance,
-                prob=self.prob,
             )
             if tolerance is not None:
-                verdicts.append(
-                    verdict := fit.verdict(
-                        tolerance, levels, required=required, method=method, prob=self.prob
-                    )
-                )
+                verdict = fit.verdict(tolerance, levels, required=required, method=method, prob=self.prob)
+                verdicts.append(verdict)
                 self.report.findings.append(f"The limits ask for {verdict.criterion}. {verdict.conclusion()}")
                 self._say(self.report.findings[-1])
                 self._table(
@@ -305,7 +297,6 @@ class _Builder:
                 "Limits of agreement, the same at every level.",
                 classical.plot_bland_altman,
                 limits,
-                prob=self.prob,
             )
             with self._unless_refused("The regression"):
                 self._figure(
@@ -314,7 +305,6 @@ class _Builder:
                     classical.plot_bland_altman,
                     limits,
                     regression=True,
-                    prob=self.prob,
                 )
             return limits
         return None
@@ -324,11 +314,8 @@ class _Builder:
         for role, method in self.study.methods.items():
             with self._unless_refused(f"The repeatability of {method.name}"):
                 result = fit_repeatability(self.study, role)
-                self._say(
-                    " ".join(
-                        [f"{method.name}: the form that fits best is {result.form.name!r}.", *result.notes()]
-                    )
-                )
+                best = f"{method.name}: the form that fits best is {result.form.name!r}."
+                self._say(" ".join([best, *result.notes()]))
                 table = result.table(prob=self.prob)
                 self._table(
                     f"repeatability_{role}",
@@ -341,7 +328,6 @@ class _Builder:
                     f"Test-retest differences of {method.name}.",
                     classical.plot_repeatability,
                     result,
-                    prob=self.prob,
                 )
 
     def checks(self, name: str) -> None:
@@ -364,11 +350,7 @@ class _Builder:
                 role,
             )
         self._figure(
-            "predictive",
-            "The observed centiles should lie in the band.",
-            diagnostics.plot_predictive,
-            fit,
-            prob=self.prob,
+            "predictive", "The observed centiles should lie in the band.", diagnostics.plot_predictive, fit
         )
 
     def methods(self, limits: BlandAltman | None, verdict: Verdict | None) -> None:

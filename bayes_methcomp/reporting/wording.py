@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import pandas as pd
+
 from bayes_methcomp import __version__
 from bayes_methcomp.classical.differences import PAIRINGS, BlandAltman
 from bayes_methcomp.display import number, percent, with_interval
@@ -13,6 +15,10 @@ def _in(units: str) -> str:
     return f" {units}" if units else ""
 
 
+def _by_interval(row: pd.Series, null: float, below: str, unclear: str, above: str) -> str:
+    return above if row["lower"] > null else below if row["upper"] < null else unclear
+
+
 def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
     """What one fit says of bias and precision."""
     reference, new, summary = fit.study.reference, fit.study.new, fit.summary(prob)
@@ -22,20 +28,15 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
     ]
     if fit.study.same_units:
         bias = fit.bias(centre, prob=prob).iloc[0]
-        direction = (
-            "reads high" if bias["lower"] > 0 else "reads low" if bias["upper"] < 0 else "shows no clear bias"
-        )
+        direction = _by_interval(bias, 0, "reads low", "shows no clear bias", "reads high")
         findings.append(
             f"At a true value of {number(centre, 3)}{units}, {new.name} {direction}: its "
             f"bias is {with_interval(bias)}{units}."
         )
     if fit.model.bias.straight:
         slope = summary.loc["proportional_bias"]
-        change = (
-            "may be the same at every level"
-            if slope["lower"] <= 1 <= slope["upper"]
-            else "changes with the level"
-        )
+        changes = "changes with the level"
+        change = _by_interval(slope, 1, changes, "may be the same at every level", changes)
         findings.append(
             "The differential bias is "
             f"{with_interval(summary.loc['differential_bias'])}{_in(new.units)} and the "
@@ -50,12 +51,8 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
     if not fit.can_recalibrate:
         return [*findings, f"The slope cannot be told from zero, so {new.name} cannot be recalibrated."]
     ratio = fit.precision_ratio(at=centre, prob=prob).iloc[0]
-    verdict = (
-        "less precise than"
-        if ratio["lower"] > 1
-        else "more precise than"
-        if ratio["upper"] < 1
-        else "not clearly different in precision from"
+    verdict = _by_interval(
+        ratio, 1, "more precise than", "not clearly different in precision from", "less precise than"
     )
     findings.append(
         f"After recalibration, {new.name} is {verdict} {reference.name} at "

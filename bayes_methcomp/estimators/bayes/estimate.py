@@ -29,7 +29,6 @@ from bayes_methcomp.model.options import (
 from bayes_methcomp.model.priors import Prior
 from bayes_methcomp.study.study import Study
 
-MAX_RUNS = 3
 # Nodes times draws. More than this takes some seconds, and so shows its progress.
 LONG_RUN = 60_000_000
 
@@ -121,7 +120,7 @@ def sample_joint_model(
     draws, chains = settings["draws"], settings["chains"]
     if progress is None:
         progress = bool(engine.cost * draws * chains > LONG_RUN)
-    for attempt in range(MAX_RUNS):
+    for attempt in range(engine.max_runs):
         if attempt:
             engine.learn_from_run()
         if progress:

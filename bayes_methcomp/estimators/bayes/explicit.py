@@ -14,6 +14,7 @@ from bayes_methcomp.estimators.bayes.nuts import run_nuts
 from bayes_methcomp.estimators.bayes.problem import Problem, Run
 from bayes_methcomp.estimators.bayes.traces import run_from_trace
 from bayes_methcomp.estimators.bayes.variables import Standardised, add_parameters, started, started_from
+from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.study.study import Study
@@ -24,6 +25,8 @@ WARM_UP_FACTOR = 6
 THINNING = 4
 # Likewise, the sampler aims at this share of the rejections that were asked for.
 REJECTION_SHARE = 1 / 3
+# The draws of the latent variables take about 0.3 MB for each subject.
+MAX_SUBJECTS = 10_000
 
 
 @pytensor.config.change_flags(floatX="float64")
@@ -58,14 +61,8 @@ def build_model(problem: Problem, study: Study) -> Any:
             if name not in centred:
                 return pm.Normal(name, dims=dims)
             mean, sd = hints["added_to"], hints["times"]
-            total = started_from(
-                name.replace("effect_score", "subject_mean"),
-                pm.Normal,
-                mean,
-                sd,
-                start=centred[name],
-                dims=dims,
-            )
+            sum_name = name.replace("effect_score", "subject_mean")
+            total = started_from(sum_name, pm.Normal, mean, sd, start=centred[name], dims=dims)
             return pm.Deterministic(name, (total - mean) / sd, dims=dims)
 
         def observed(role: str, mean: Tensor, sd: Tensor) -> Tensor:
@@ -100,9 +97,16 @@ def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats)
 class ExplicitEngine:
     """Samples that model, for the combinations of parts that cannot be collapsed."""
 
+    # A third run would take steps so small that it lasted a quarter of an hour.
+    max_runs, cost, found_mode = 2, np.inf, True
+
     def __init__(self, problem: Problem) -> None:
+        if problem.study.n_subjects > MAX_SUBJECTS:
+            raise DataError(
+                f"With these parts each true value is sampled, for up to {MAX_SUBJECTS:,} subjects, not "
+                f"{problem.study.n_subjects:,}. Use normal errors and a straight bias, or fit_eb."
+            )
         self.problem = problem
-        self.cost, self.found_mode = np.inf, True
 
     @cached_property
     def _compiled(self) -> Any:

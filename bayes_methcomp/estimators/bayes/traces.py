@@ -24,9 +24,8 @@ MADE_WITH = "bayes_methcomp_options"
 
 def made_with(study: Study, settings: dict[str, Any]) -> str:
     """That label: the options and priors, and a digest of the readings in any order."""
-    digest = pd.util.hash_pandas_object(
-        study.to_frame().drop(columns="method").assign(role=study.table["method"].to_numpy()), index=False
-    )
+    labelled = study.table.assign(subject=study.subjects[study.table["subject"]]).sort_index(axis=1)
+    digest = pd.util.hash_pandas_object(labelled, index=False)
     return json.dumps({"settings": settings, "readings": str(digest.sum())}, default=as_json)
 
 
@@ -104,7 +103,7 @@ def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:
         if name in reported
     }
     run = partial(Run, replace(problem.priors, distributions=sampled), chains, draws, statistics)
-    if "subject" not in [*posterior.dims, *getattr(constants, "dims", ())]:
+    if "true_value" not in posterior and "true_value" not in constants:
         from bayes_methcomp.estimators.bayes.collapsed.posterior import Posterior
 
         return run(*Posterior(problem).for_users().by_subject_and_error(draws, seed))

@@ -37,6 +37,8 @@ class Posterior:
     A position in the frame stands for the unbounded parameters ``origin + axes @ position``.
     """
 
+    max_runs = 3
+
     def __init__(self, problem: Problem) -> None:
         model = problem.model
         self.model, self.priors = model, problem.priors
