@@ -78,11 +78,11 @@ def test_both_stages_match_statsmodels(trend):
 def test_intervals_match_a_jackknife_through_both_stages():
     study = bmc.simulate(50, reference_replicates=2, new_replicates=2, seed=5)
     left_out = [
-        bmc.fit_eb(study.take(np.delete(np.arange(50), k)), as_published=True, draws=100).wald.estimate
+        bmc.fit_eb(study.take(np.delete(np.arange(50), k)), as_published=True, draws=100).record.wald.estimate
         for k in range(50)
     ]
     np.testing.assert_allclose(
-        np.sqrt(np.diag(bmc.fit_eb(study).wald.covariance)), np.std(left_out, axis=0) * 7, rtol=0.1
+        np.sqrt(np.diag(bmc.fit_eb(study).record.wald.covariance)), np.std(left_out, axis=0) * 7, rtol=0.1
     )
 
 
@@ -220,7 +220,7 @@ def test_real_studies_that_cannot_be_fitted(real):
         ({"trend": (1, 1)}, {"bias": "fractional"}, "cannot be combined"),
         ({"trait": (-10, 10)}, {"sd": "power"}, "needs positive"),
         ({"n_subjects": 12}, {"first_stage": "deciles"}, "every tenth"),
-        ({}, {"sd": "cubic"}, "Choose from 'constant'"),
+        ({}, {"sd": "cubic"}, "one of 'constant'"),
     ],
 )
 def test_refusals(settings, options, message):

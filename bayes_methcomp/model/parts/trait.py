@@ -30,25 +30,23 @@ class Trait(Part):
         """The true value on that scale, and the logarithm of the warp's Jacobian."""
         return {"trait_warped": self.warp(x, xp), "trait_log_stretch": xp.log(self.warp.stretch(x, xp))}
 
-    def bent(self, params: Values, basis: Values, xp: Any = np) -> tuple[Tensor, Tensor]:
-        """The warped value after any bend that parameters give it, and that bend's slope."""
-        return basis["trait_warped"], 1.0
-
-    def _score(self, params: Values, bent: Tensor) -> Tensor:
-        return (bent - params["trait_location"]) / params["trait_scale"]
+    def score(self, params: Values, basis: Values, xp: Any = np) -> tuple[Tensor, Tensor]:
+        """The true value's normal score, and that score's slope on the warped scale."""
+        return (basis["trait_warped"] - params["trait_location"]) / params["trait_scale"], 1 / params[
+            "trait_scale"
+        ]
 
     def log_density(self, params: Values, basis: Values, xp: Any = np) -> Tensor:
-        """Log density of the true value in the population."""
-        bent, slope = self.bent(params, basis, xp)
-        log_jacobian = xp.log(slope / params["trait_scale"]) - basis["trait_log_stretch"]
-        return log_jacobian - self._score(params, bent) ** 2 / 2 - np.log(2 * np.pi) / 2
+        """Log density of the true value in the population: the score's, with both Jacobians."""
+        score, slope = self.score(params, basis, xp)
+        return xp.log(slope) - basis["trait_log_stretch"] - score**2 / 2 - np.log(2 * np.pi) / 2
 
     def quantiles(self, params: Values, scores: Tensor, xp: Any = np) -> Tensor:
         """The true values that have these normal scores, under one set of parameters."""
         # A table that is fine in the middle and reaches 27 scales out, to invert the score.
         offsets = params["trait_scale"] * np.sinh(np.linspace(-4, 4, 801))
         x = self.warp.inverse(params["trait_location"] + offsets, xp)
-        return xp.interp(scores, self._score(params, self.bent(params, self.terms(x, xp), xp)[0]), x)
+        return xp.interp(scores, self.score(params, self.terms(x, xp), xp)[0], x)
 
     def moments(self, levels: Floats, variance: Floats) -> dict[str, float]:
         """The location and scale of true values, given estimates of them with these error variances."""
@@ -110,14 +108,16 @@ class FlexibleTrait(Trait):
             terms |= {f"trait_slope_{k}": each for k, each in enumerate(ramp_slopes(warped, self.knots, xp))}
         return terms
 
-    def bent(self, params: Values, basis: Values, xp: Any = np) -> tuple[Tensor, Tensor]:
+    def score(self, params: Values, basis: Values, xp: Any = np) -> tuple[Tensor, Tensor]:
         if not self.knots:
-            return super().bent(params, basis, xp)
-        weights = piece_weights([params[name] for name in self._shapes], xp)
+            return super().score(params, basis, xp)
+        scale = params["trait_scale"]
+        weights = [each / scale for each in piece_weights([params[name] for name in self._shapes], xp)]
         pieces, slopes = (
             [basis[f"trait_{term}_{k}"] for k in range(len(weights))] for term in ("piece", "slope")
         )
-        return basis["trait_middle"] + sum(map(mul, weights, pieces)), sum(map(mul, weights, slopes))
+        at_middle = (basis["trait_middle"] - params["trait_location"]) / scale
+        return at_middle + sum(map(mul, weights, pieces)), sum(map(mul, weights, slopes))
 
     @property
     def _shapes(self) -> list[str]:
