@@ -11,7 +11,7 @@ from bayes_methcomp.arrays import Floats, as_levels
 from bayes_methcomp.display import Displayed, left_out_notes, number, percent
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.intervals.bands import interval_table
-from bayes_methcomp.intervals.wald import HALF_NORMAL, Wald, robust_least_squares
+from bayes_methcomp.intervals.wald import HALF_NORMAL, N_DRAWS, Wald, robust_least_squares
 from bayes_methcomp.study.study import Study
 
 MIN_FOR_REGRESSION = 8
@@ -207,11 +207,11 @@ class BlandAltman(Displayed):
         average = self.points["average"]
         levels = as_levels(at, average.min(), average.max())
         terms, rng = np.array([np.ones(levels.size), levels]), np.random.default_rng(0)
-        mean, sd = (wald.with_draws(4000, rng) @ terms for wald in (line, spread))
+        mean, sd = (wald.with_draws(N_DRAWS, rng) @ terms for wald in (line, spread))
         if uniform_sd:
             within = self.components.variances[1:].sum() if self.pairing == "constant" else 0
             df = self.components.dfs[0] - 1
-            sd = np.sqrt(within + residual_sd**2 * np.r_[1, df / rng.chisquare(df, 4000)])[:, None]
+            sd = np.sqrt(within + residual_sd**2 * np.r_[1, df / rng.chisquare(df, N_DRAWS)])[:, None]
         reach, index = ndtri((1 + self.coverage) / 2) * np.maximum(sd, 0), pd.Index(levels, name="average")
         curves = {"mean_difference": mean, "lower_limit": mean - reach, "upper_limit": mean + reach}
         tables = {

@@ -17,6 +17,7 @@ from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.intervals.bands import interval_table
 from bayes_methcomp.intervals.wald import (
     HALF_NORMAL,
+    N_DRAWS,
     least_squares,
     robust_least_squares,
     solve_scaled,
@@ -109,7 +110,7 @@ class Repeatability(Displayed):
                 "The coefficient must be positive and inside its interval; got "
                 f"{coefficient!r} and {interval!r}."
             )
-        scores = ndtri((np.arange(4000) + 0.5) / 4000) / ndtri(0.975)
+        scores = ndtri((np.arange(N_DRAWS) + 0.5) / N_DRAWS) / ndtri(0.975)
         draws = coefficient + scores * np.where(scores < 0, coefficient - lower, upper - coefficient)
         factor, threshold = ndtri(0.975) * HALF_NORMAL, None
         if zero_threshold is not None:

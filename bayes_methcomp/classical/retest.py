@@ -18,6 +18,7 @@ from bayes_methcomp.classical.repeatability import (
 from bayes_methcomp.exceptions import DataError, listing, warn
 from bayes_methcomp.intervals.wald import (
     HALF_NORMAL,
+    N_DRAWS,
     Wald,
     least_squares,
     residual_squares,
@@ -33,12 +34,13 @@ from bayes_methcomp.study.study import Study
 
 # Set by judgement, as for a fit's subjects.
 MIN_PAIRS = 8
-N_DRAWS = 4000
 # A line that wins by chance would be biased where the true form bends, so it must win by this much AIC.
 # Set by judgement: it doubles the line's penalty.
 LINE_MARGIN = 4
 # Squared coefficient of variation of a half-normal variable.
 HALF_NORMAL_CV2 = np.pi / 2 - 1
+# The prior SD of the log ratio of a line's two ends. Set by judgement, only to make the posterior proper.
+LOG_RATIO_SD = 3
 
 
 @checked
@@ -276,7 +278,7 @@ def _posterior(form: SdForm, level: Floats, spread: Floats, rng: np.random.Gener
         for _ in range(3):
             log_ratio = np.linspace(bounds[0], bounds[1], 201)
             shapes = np.linalg.solve(ends, np.exp(np.outer([-0.5, 0.5], log_ratio))).T
-            log_mass = _marginal(shapes, terms, spread)[0] - (log_ratio / 3) ** 2 / 2
+            log_mass = _marginal(shapes, terms, spread)[0] - (log_ratio / LOG_RATIO_SD) ** 2 / 2
             held = np.flatnonzero(log_mass > log_mass.max() - 12)
             bounds = log_ratio[[max(held[0] - 1, 0), min(held[-1] + 1, 200)]]
     else:

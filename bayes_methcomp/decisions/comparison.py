@@ -22,6 +22,8 @@ SCORES = {
 }
 # A mean of densities needs far fewer draws than an interval does.
 REFIT_DRAWS = 400
+# Below this, a difference in log density is too small for its standard error to be trusted, as ArviZ holds.
+LEAST_DIFFERENCE = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,8 +56,7 @@ class Comparison(Displayed):
         """Return the ranking as a sentence."""
         best, second = self.predictive.index[:2]
         gap, error = abs(self.predictive["elpd_diff"].iloc[1]), self.predictive["dse"].iloc[1]
-        # Below 4, a difference is too small for its standard error to be trusted.
-        if gap > max(4, 2 * error):
+        if gap > max(LEAST_DIFFERENCE, 2 * error):
             return (
                 f"{best} predicts held-out subjects better than {second}, by {gap:.1f} "
                 f"(standard error {error:.1f})."
@@ -125,6 +126,17 @@ def compare(
     if len(fits) < 2:
         raise DataError("compare needs two or more fits by name, such as {'EB': eb, 'Bayes': bayes}.")
     require_same_data(fits)
+    for name, fit in fits.items():
+        if not (fit.record.repeatable and can_collapse(fit.model)):
+            cause = (
+                "its true values cannot be integrated out"
+                if fit.record.repeatable
+                else "only you can repeat it"
+            )
+            raise DataError(
+                f"{name!r} cannot be scored on held-out subjects, since {cause}. Use plot_forest to set the "
+                "estimates side by side."
+            )
     first = next(iter(fits.values()))
     require_count("folds", folds, 2, min(100, first.study.n_subjects))
     if score == "auto":
@@ -161,11 +173,6 @@ def _same_readings(first: Study, second: Study) -> bool:
 
 
 def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
-    if not can_collapse(fit.model):
-        raise DataError(
-            f"{name!r} cannot be scored on held-out subjects, since with its parts their true values "
-            "cannot be integrated out. Use plot_forest to set its estimates beside others."
-        )
     order = fit.study.order_by_level
     fold = np.arange(order.size) % folds
     scores = np.empty(order.size)
@@ -173,7 +180,10 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
         try:
             refit = fit.record.refit(fit.study.take(order[fold != k]), REFIT_DRAWS)
         except DataError as error:
-            raise DataError(f"{name!r} cannot be refitted without fold {k + 1} of {folds}. {error}") from None
+            raise DataError(
+                f"{name!r} cannot be refitted without fold {k + 1} of {folds}; more folds leave out less. "
+                f"{error}"
+            ) from None
         unseen = fit.study.take(order[fold == k])
         scores[fold == k] = log_predictive(refit, unseen)
         if score == "new":

@@ -23,6 +23,14 @@ MAX_CORRELATION = 0.9
 # Set by simulating the manual's designs, with other seeds, until the SDs' intervals covered.
 GAP_ALLOWANCE = 1.15
 REPLICATE_ALLOWANCE = 1.07
+# Set by judgement, for the scoring to converge: in one step an SD changes within these factors, and
+# moves this share of the way on the log scale. Short steps keep a line that dips below zero from
+# taking all the weight.
+STEP_FACTORS = (1 / 1.5, 3)
+DAMPING = 0.8
+MAX_STEPS = 60
+# With more subjects than this, the shift of the maximum by pooling is a noticeable part of its error.
+MANY_SUBJECTS = 1000
 
 
 @dataclass(frozen=True)
@@ -51,18 +59,17 @@ class Smoother:
         terms = self.terms(self.levels)
         self.floor = max(form.floor, 1e-4 * pooled)
         sd = np.full(scatter.df.size, max(pooled, self.floor))
-        for _ in range(60):
+        for _ in range(MAX_STEPS):
             excess = (scatter.variance / sd**2 - 1) / 2
             gain = self._gain(sd)
             weighted = terms.T * (2 * scatter.df / gain**2)
             self.coefficients = solve_scaled(
                 weighted @ terms, weighted @ (self.form.linked(sd) + gain * excess)
             )
-            # Short steps keep a line that dips below zero from taking all the weight.
-            previous, sd = sd, np.clip(self.from_link(terms @ self.coefficients), sd / 1.5, sd * 3)
+            previous, sd = sd, np.clip(self.from_link(terms @ self.coefficients), *np.outer(STEP_FACTORS, sd))
             if np.max(np.abs(sd / previous - 1)) < 1e-4:
                 break
-            sd = sd**0.8 * previous**0.2
+            sd = sd**DAMPING * previous ** (1 - DAMPING)
         self.deviance = float(np.sum(scatter.df * (scatter.variance / sd**2 + 2 * np.log(sd))))
         # Heavier tails than normal widen the intervals; lighter ones by chance do not narrow them.
         self.dispersion = max(1.0, np.sum(2 * scatter.df * excess**2) / max(sd.size - terms.shape[1], 1))
@@ -145,11 +152,11 @@ class Smoother:
         centres = np.bincount(group, scatter.df * levels) / df
         ratio = self.interpolate(anchors, sds, centres) / self(centres)
         log_likelihood = -(np.log(ratio) @ df + (1 / (ratio * ratio)) @ squares / 2) / dispersion
-        # Pooling moves the maximum a little, which would matter in a very large study.
+        # Pooling moves the maximum a little, and this puts it back.
         shifts = self.through(anchors, sds) - self.through(anchors, self(anchors)[None])
         score = (
             ((squares - df) / self._gain(self(centres)))
             @ self.form.regressors(centres, centred=True)
             / dispersion
         )
-        return log_likelihood - shifts @ score if levels.size > 1000 else log_likelihood
+        return log_likelihood - shifts @ score if levels.size > MANY_SUBJECTS else log_likelihood

@@ -45,6 +45,8 @@ class Record:
     joint: ClassVar[bool]
     # Whether the bias gives each subject the weight of its precision.
     weighted: ClassVar[bool]
+    # Whether `refit` can repeat it.
+    repeatable: ClassVar[bool] = True
 
     settings: dict[str, Any]
     point: dict[str, float] | None = None

@@ -7,6 +7,8 @@ from scipy.special import fdtri, stdtrit
 
 from bayes_methcomp.arrays import Floats, Ints, divide
 
+# Enough for an interval's ends to within about 1% of its width.
+N_DRAWS = 4000
 # A normal variable's SD over its mean absolute value.
 HALF_NORMAL = np.sqrt(np.pi / 2)
 # Set by judgement: leaving out one cluster inflates its residuals at most tenfold.

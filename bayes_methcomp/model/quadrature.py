@@ -29,6 +29,13 @@ MAX_NODES = 600
 # An error law's normal score is integrated this far out, which leaves 2e-9 of subjects beyond.
 SCORE_REACH = 6.0
 _CHUNK_VALUES = 400_000
+# These steer only the search for a grid, whose error is then measured. Set by judgement. A first
+# window reaches so many SDs each way. A pass changes a step within these factors, so that a peak
+# between two nodes is found rather than guessed, and is the last unless a step shrank below this share.
+FIRST_REACH = 8
+STEP_FACTORS = (0.2, 4)
+SETTLED_SHARE = 0.8
+MAX_PASSES = 12
 
 
 class Subjects:
@@ -169,8 +176,7 @@ class Grid:
     def adapted(self, draws: Values) -> Grid:
         """Return the smallest grid that serves all these draws of the parameters."""
         grid = self
-        # Each pass cuts a step at most fivefold, so that a peak between two nodes is found, not guessed.
-        for _ in range(12):
+        for _ in range(MAX_PASSES):
             parts = np.array(
                 [kernels.extents(*grid.kernel_inputs(chunk), DEPTH) for chunk in grid._chunks(draws)]
             )
@@ -180,8 +186,8 @@ class Grid:
             width = (last - first + 2) * grid.step
             lower = grid.lower + (first - 0.5) * grid.step - cut_below * width / 2
             upper = grid.lower + (last + 0.5) * grid.step + cut_above * width / 2
-            step = grid.step * np.clip(divide(STEP_IN_SDS, np.sqrt(bend), 1.0), 0.2, 4)
-            too_coarse = (step < 0.8 * grid.step) & (grid.size < MAX_NODES / 2)
+            step = grid.step * np.clip(divide(STEP_IN_SDS, np.sqrt(bend), 1.0), *STEP_FACTORS)
+            too_coarse = (step < SETTLED_SHARE * grid.step) & (grid.size < MAX_NODES / 2)
             grid = Grid(grid.subjects, grid.warp, lower, upper, step)
             if not (cut_below | cut_above | too_coarse).any():
                 break
@@ -214,4 +220,4 @@ def first_grid(model: Model, study: Study, point: Values) -> Grid:
         warp = model.trait.warp
     level, sd = model.rough_true_values(study, point)
     middle, sd = warp(level), sd / warp.stretch(level)
-    return Grid(Subjects(model, study), warp, middle - 8 * sd, middle + 8 * sd, sd / 2)
+    return Grid(Subjects(model, study), warp, middle - FIRST_REACH * sd, middle + FIRST_REACH * sd, sd / 2)

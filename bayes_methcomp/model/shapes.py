@@ -15,6 +15,10 @@ WARP_PENALTY = 2.0
 FRACTIONAL_POWERS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0)
 FIRST_DEGREE = tuple((power,) for power in FRACTIONAL_POWERS)
 SECOND_DEGREE = tuple(combinations_with_replacement(FRACTIONAL_POWERS, 2))
+# Set by judgement: so many quantiles show the means' shape as well as all the subjects would, and
+# this many warps are tried in each direction.
+N_QUANTILES = 500
+N_WARPS = 16
 
 
 def fractional_terms(positive: Tensor, powers: tuple[float, ...]) -> list[Floats]:
@@ -62,15 +66,14 @@ class Warp:
 def symmetrising_warp(means: Floats, standard_errors: Floats) -> Warp:
     """Find the warp under which the subjects' means look most normal; none unless clearly better."""
     order = np.argsort(means)
-    # A few hundred quantiles show the shape as well as all the subjects would.
-    order = order[np.linspace(0, order.size - 1, min(order.size, 500)).round().astype(int)]
+    order = order[np.linspace(0, order.size - 1, min(order.size, N_QUANTILES)).round().astype(int)]
     means, standard_errors = means[order], standard_errors[order]
     best, best_score = Warp(0.0, np.inf), WARP_PENALTY - means.size * np.log(means.std())
     tail = max(3, means.size // 10)
     for ends, side in ((slice(None, tail), -1), (slice(-tail, None), 1)):
         # The bend may be no sharper than the readings at that end can resolve.
         closest = max(np.ptp(means[ends]) / 4, float(np.median(standard_errors[ends])), 1e-6 * np.ptp(means))
-        for distance in np.geomspace(closest, 4 * np.ptp(means), 16):
+        for distance in np.geomspace(closest, 4 * np.ptp(means), N_WARPS):
             warp = Warp(float(means[0 if side < 0 else -1] + side * distance), float(distance / 2))
             score = -means.size * np.log(warp(means).std()) - np.log(warp.stretch(means)).sum()
             if score > best_score:

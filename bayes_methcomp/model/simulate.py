@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
-from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, checked
+from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, checked, conformed
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.exceptions import DataError, require_choice
 from bayes_methcomp.model.model import Model
@@ -20,6 +20,7 @@ from bayes_methcomp.model.parts.base import UNPLACED, random_latents
 from bayes_methcomp.model.parts.error_law import ErrorLaw, StudentErrors
 from bayes_methcomp.model.parts.movement import Trend
 from bayes_methcomp.model.parts.sd import SdForm
+from bayes_methcomp.model.priors import Normal
 from bayes_methcomp.study.study import MAX_READINGS, ROLES, Study
 
 type Curve = Callable[[Floats], Floats]
@@ -132,7 +133,7 @@ def simulate(
         The period over which each method's times are drawn, uniformly.
     sd : str
         The form, as in `fit_bayes`, of each SD given as a pair ``(a, b)``: ``a + b x`` if linear,
-        ``a x^b`` for a power, and ``sqrt(a² + b x²)`` for constant plus proportional.
+        ``a`` if constant, ``a x^b`` for a power, and ``sqrt(a² + b x²)`` for constant plus proportional.
     errors : str
         The error law, as in `fit_bayes`. The SDs are its scales.
     error_parameters : dict, optional
@@ -171,8 +172,10 @@ def simulate(
         law, given["degrees_of_freedom"] = StudentErrors(UNPLACED), degrees_of_freedom
     free = {name: given.get(name, each.guess) for name, each in law.free.items()}
     typical = free | law.derived(free, {})
-    for name in given:
+    for name, value in given.items():
         require_choice("error_parameters", name, typical)
+        if name not in law.free or not isinstance(law.free[name].prior, Normal):
+            conformed(name, value, Positive)
     form = SdForm.kinds[sd](UNPLACED)
     true_values = _true_values(trait, n_subjects, rng)
 

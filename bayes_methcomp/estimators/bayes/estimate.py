@@ -31,6 +31,8 @@ from bayes_methcomp.study.study import Study
 
 # Nodes times draws. More than this takes some seconds, and so shows its progress.
 LONG_RUN = 60_000_000
+# Set by judgement: each repeat aims at this share of the last run's rejections.
+MORE_CARE = 1 / 4
 
 
 @checked
@@ -129,7 +131,7 @@ def sample_joint_model(
             draws=draws,
             tune=settings["tune"] * (1 + attempt),
             chains=chains,
-            target_accept=1 - (1 - settings["target_accept"]) / 4**attempt,
+            target_accept=1 - (1 - settings["target_accept"]) * MORE_CARE**attempt,
             seed=settings["seed"] + attempt,
             progress_bar=progress,
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bayes_methcomp.exceptions import DataError, warn
+from bayes_methcomp.exceptions import warn
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.record import Record
 from bayes_methcomp.fit.sampling import Sampling
@@ -53,10 +53,7 @@ class Joint(Record):
 class OwnSampling(Joint):
     """Posterior draws that the user made, perhaps of a model with terms of their own."""
 
-    kind, title = "own sampling", "full Bayes, own sampling"
+    kind, title, repeatable = "own sampling", "full Bayes, own sampling", False
 
     def _sampler(self) -> str:
         return "in PyMC [name the sampler, and any change to this model]"
-
-    def refit(self, study: Study, draws: int) -> Fit:
-        raise DataError("It came from from_posterior, and only you can repeat that sampling.")

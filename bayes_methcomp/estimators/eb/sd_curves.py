@@ -28,6 +28,12 @@ ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
 CHANCE_ERRORS = 1.25
 # The 95th centiles of chi-square on 3 and 2 degrees of freedom, for the closed test of powers.
 AGAINST_LINE, AGAINST_FIRST_DEGREE = 7.815, 5.991
+# Set by judgement, to keep what is found by subtraction positive: the least share of the reference
+# means' variance that is true spread, of a whole SD that a part has, and of the replicate SD that a draw
+# of the total has.
+LEAST_TRUE_SHARE, LEAST_PART, LEAST_TOTAL = 1 / 4, 1 / 100, 1 / 3
+# The levels and the curves are fitted in turn so many times. Set by judgement.
+N_ROUNDS = 3
 
 
 class SdCurves:
@@ -108,7 +114,7 @@ class SdCurves:
             squares = new.total(self._pair_differences() ** 2)
             self.scatters["occasion"] = Scatter.of(squares, np.maximum(new.count - 1.0, 0))
         within = list(self.scatters)
-        for _ in range(3):
+        for _ in range(N_ROUNDS):
             self._smooth(*within)
             x = (self.levels + self.drift)[pair.subject]
             slope = self._slope(x)
@@ -133,7 +139,7 @@ class SdCurves:
                 )
                 variance = rest + known
             self.attenuation = covariance.mean() / max(
-                pair.reference.var() - reference_variance.mean(), pair.reference.var() / 4
+                pair.reference.var() - reference_variance.mean(), LEAST_TRUE_SHARE * pair.reference.var()
             )
             gap = pair.new - self.model.bias.mean(self.line, pair.reference)
             # A curve's two powers count as estimates too.
@@ -261,7 +267,7 @@ def _pair_covariance(slope: Floats, reference_sd: Floats, new_sd: Floats, differ
 
 def _root(variance: Floats, whole_sd: Floats) -> Floats:
     """The SD of a variance found by subtraction, kept above zero."""
-    return np.sqrt(np.maximum(variance, (whole_sd / 100) ** 2))
+    return np.sqrt(np.maximum(variance, (LEAST_PART * whole_sd) ** 2))
 
 
 def _steadied(shares: Floats) -> Floats:
@@ -282,7 +288,7 @@ def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats) -> Floa
     Clipping each draw of the effect at zero instead would lift the lower limit above the truth
     whenever there is no effect.
     """
-    total = np.sqrt(np.maximum(replicate**2 + effect_variance, (replicate / 3) ** 2))
+    total = np.sqrt(np.maximum(replicate**2 + effect_variance, (LEAST_TOTAL * replicate) ** 2))
     size, replicate_size = ((sd / whole[0]).mean(axis=1) for sd in (total, replicate))
     at_same_rank = np.sort(replicate_size)[np.argsort(np.argsort(size))]
     return total * np.maximum(1, at_same_rank / size)[:, None]

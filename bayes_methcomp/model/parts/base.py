@@ -25,6 +25,8 @@ type Latents = Callable[..., Tensor]
 MAY_VANISH_SHAPE = 0.6
 # Set by judgement: a weak prior for a location is this many of the data's SDs wide.
 WEAK_SDS = 2.5
+# Set by judgement: a range that reaches zero is shifted to start this share of its width above zero.
+CLEARANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,7 @@ class Span:
 
     def positive(self, x: Floats) -> Floats:
         """True values as positive multiples of the centre, for powers and logarithms."""
-        # A range that reaches zero is shifted clear of it, by a tenth of its width.
-        shift = 0 if self.low > 0 else self.width / 10 - self.low
+        shift = 0 if self.low > 0 else CLEARANCE * self.width - self.low
         return np.maximum(x + shift, (self.low + shift) / 2) / (self.centre + shift)
 
     def excludes(self, levels: Floats) -> np.ndarray:

@@ -15,6 +15,8 @@ from bayes_methcomp.study.study import Study
 # Set by judgement: five stretches follow a curve that saturates, and its k-th pattern has this SD over k.
 N_STRETCHES = 5
 CURVE_SHAPE_SD = 1.5
+# The stretches span these centiles, so that a stray subject gets none of its own. Set by judgement.
+INNER_RANGE = (0.02, 0.98)
 
 
 class Bias(Part):
@@ -100,8 +102,7 @@ class MonotoneBias(Bias):
 
     @classmethod
     def placed(cls, span: Span, study: Study) -> Self:
-        # A stray subject at either end gets no stretch of its own.
-        low, high = np.quantile(study.reference.seen_means, [0.02, 0.98])
+        low, high = np.quantile(study.reference.seen_means, INNER_RANGE)
         return cls(span, tuple(np.linspace(low, high, N_STRETCHES + 1)[1:-1].tolist()))
 
     def terms(self, x: Tensor, xp: Any = np) -> dict[str, Tensor]:

@@ -17,6 +17,11 @@ EFFECT_RATIO_NARROWING = 0.8
 EFFECT_RATIO_LOG_SD = 0.6
 BORROWED_LOG_SD = 0.8
 BORROWED_PER_LOG_RATIO = 0.6
+# Set by judgement: an SD found by subtraction has this many times the whole as its prior mean. A range
+# counts as positive if it dips below zero by less than this share of its top, and spans at most this ratio.
+WHOLES = 2
+SLIGHT_DIP = 0.1
+MAX_RANGE = 1000
 
 
 def sd_parameters(component: str, span: Span, rough: Rough) -> tuple[Free, Free]:
@@ -31,7 +36,7 @@ def sd_parameters(component: str, span: Span, rough: Rough) -> tuple[Free, Free]
     prior: Prior = LogNormal(float(curve[1]), SD_LOG_SD)
     if subtracted:
         # No method is free of error, and a prior that allowed it would pull a poorly seen SD to zero.
-        prior = Gamma(2 * whole, MAY_VANISH_SHAPE if may_vanish else SUBTRACTED_SHAPE)
+        prior = Gamma(WHOLES * whole, MAY_VANISH_SHAPE if may_vanish else SUBTRACTED_SHAPE)
     if curve[1] < 2 * blur:
         curve = max(curve[1], blur / 2) * reference / reference[1]
 
@@ -50,7 +55,7 @@ def sd_parameters(component: str, span: Span, rough: Rough) -> tuple[Free, Free]
 
 
 def _log_range(span: Span) -> float:
-    """The logarithm of top over bottom, up to three decades; zero unless the range is all but positive."""
-    if span.high <= 0 or span.low <= -span.high / 10:
+    """The logarithm of top over bottom; zero unless the range is all but positive."""
+    if span.high <= 0 or span.low <= -SLIGHT_DIP * span.high:
         return 0.0
-    return float(np.log(span.high / max(span.low, span.width / 1000)))
+    return float(np.log(span.high / max(span.low, span.width / MAX_RANGE)))

@@ -16,6 +16,8 @@ from bayes_methcomp.study.study import Study
 # of this size let the stretches' slopes differ about twofold.
 KNOTS = np.array([-1.1, 0, 1.1])
 TRAIT_SHAPE_SD = 0.6
+# Set by judgement: error is never credited with all of the means' variance, and true values keep this share.
+LEAST_TRUE_SHARE = 0.1
 
 
 class Trait(Part):
@@ -52,8 +54,9 @@ class Trait(Part):
         """The location and scale of true values, given estimates of them with these error variances."""
         warped = self.warp(levels)
         spread = warped.var(ddof=1)
-        # Error is never credited with more than nine tenths of the spread.
-        true_spread = max(spread - np.mean(variance / self.warp.stretch(levels) ** 2), spread / 10)
+        true_spread = max(
+            spread - np.mean(variance / self.warp.stretch(levels) ** 2), LEAST_TRUE_SHARE * spread
+        )
         return {"trait_location": warped.mean(), "trait_scale": true_spread**0.5}
 
     def shrunk(self, params: Values, levels: Floats, variance: Floats) -> Floats:

@@ -29,6 +29,12 @@ PROBE_SDS = 1.25
 FIRST_MARGIN, RERUN_MARGIN = (1.5, 0.6), (1.15, 0.1)
 # The quadrature's error is measured at so many draws.
 N_TYPICAL = 16
+# These too steer only the search, and were set by judgement. A grid is kept after a move of fewer SDs
+# than this, or if its error is then below this. The curvature is measured across each step in SDs,
+# and taken as at least that step's floor; the second step suits a skewed or flat-topped posterior.
+MAX_SEARCHES = 4
+SHORT_MOVE, SERVICEABLE_ERROR = 3, 0.1
+CURVATURE_STEPS = {0.05: 1e-3, 1.0: 0.25}
 
 
 class Posterior:
@@ -63,12 +69,11 @@ class Posterior:
         # Fixed, so that the grid and hence the density do not depend on the seed.
         probes = np.random.default_rng(0).standard_normal((10, len(self.names)))
         probes = PROBE_SDS * np.vstack([probes, -probes])
-        for _ in range(4):
+        for _ in range(MAX_SEARCHES):
             moved, remaining = self._centre_on_mode()
             coarse = self.grid
             self.grid = self.grid.adapted(self.parameters(probes))
-            # A long move is still settled if the grid that it was made on serves the new place.
-            settled = moved < 3 or coarse.error(self.parameters(probes / 2)) < 0.1
+            settled = moved < SHORT_MOVE or coarse.error(self.parameters(probes / 2)) < SERVICEABLE_ERROR
             if settled and remaining < MAX_SDS_FROM_MODE:
                 break
         self.found_mode = remaining < MAX_SDS_FROM_MODE
@@ -133,14 +138,11 @@ class Posterior:
         result = minimize(loss, 0 * identity[0], jac=True, method="BFGS", options={"gtol": 1e-2})
         mode = result.x
         shift, axes = self.axes @ mode, identity
-        # The second pass measures across a whole SD, which suits a skewed or flat-topped posterior.
-        for step in (0.05, 1.0):
+        for step, floor in CURVATURE_STEPS.items():
             slopes = np.array([loss(mode + step * axis)[1] - loss(mode - step * axis)[1] for axis in axes.T])
             curvature = slopes @ axes / (2 * step)
             values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-            axes = (
-                axes @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-3 if step < 1 else 0.25))) @ vectors.T
-            )
+            axes = axes @ (vectors / np.sqrt(np.maximum(np.abs(values), floor))) @ vectors.T
         value, gradient = loss(mode)
         if not np.isfinite([value, *axes.ravel()]).all():
             raise DataError(
