@@ -35,6 +35,7 @@ def main() -> None:
             sampling = bmc.fit_bayes(study, **parts, seed=1, progress=False).sampling
         seconds, ess = time.perf_counter() - start, sampling.diagnostics["ess_bulk"].min()
         rows.append([name, f"{seconds:.0f}", sampling.runs, sampling.divergences, f"{ess:,.0f}"])
+        print(*rows[-1], sep=", ", flush=True)
     columns = ["100 subjects", "Seconds", "Runs", "Divergences", "Smallest bulk ESS"]
     publish("explicit", pd.DataFrame(rows, columns=columns), options.write)
 

@@ -25,6 +25,9 @@ WARM_UP_FACTOR = 6
 THINNING = 4
 # Likewise, the sampler aims at this share of the rejections that were asked for.
 REJECTION_SHARE = 1 / 3
+# An effect this many times the error of a subject's gap cannot be near zero, where the centred form
+# has a funnel. Set between linked designs that mixed badly at about 1, and the blood pressures, at 3.
+WELL_SEEN = 2
 # The draws of the latent variables take about 0.3 MB for each subject.
 MAX_SUBJECTS = 10_000
 
@@ -83,14 +86,19 @@ def build_model(problem: Problem, study: Study) -> Any:
 
 
 def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats) -> dict[str, Standardised]:
-    """Starts for the effects that outweigh the error of a subject's mean. They mix best in centred form."""
-    starts, basis = {}, model.basis(level)
+    """Starts for the effects that far outweigh the error of the methods' means. They mix best centred."""
+    basis = model.basis(level)
+    error = {
+        role: model.replicate_sd(role, guess, basis) / np.sqrt(np.maximum(method.count, 1))
+        for role, method in study.methods.items()
+    }
+    of_gap = np.hypot(error["new"], model.bias.slope(guess, level) * error["reference"])
+    if np.median(model.effect_sd("new", guess, basis) / of_gap) < WELL_SEEN:
+        return {}
+    starts = {}
     for role, method in study.methods.items():
-        effect = model.effect_sd(role, guess, basis)
-        error = model.replicate_sd(role, guess, basis) / np.sqrt(np.maximum(method.count, 1))
-        if np.median(effect / error) > 1:
-            mean = np.where(method.count > 0, method.mean, model.methods[role].bias(guess, basis))
-            starts[f"{role}_effect_score"] = Standardised(mean, error, positive=False)
+        mean = np.where(method.count > 0, method.mean, model.methods[role].bias(guess, basis))
+        starts[f"{role}_effect_score"] = Standardised(mean, error[role] + 0 * level, positive=False)
     return starts
 
 

@@ -261,8 +261,10 @@ class SdCurves:
         return dict(zip(names, np.tensordot(mixing, [normals[name] for name in names], 1), strict=True))
 
 
-def _pair_covariance(slope: Floats, reference_sd: Floats, new_sd: Floats, difference_sd: Floats) -> Floats:
-    return ((slope * reference_sd) ** 2 + new_sd**2 - difference_sd**2) / (2 * slope)
+def _pair_covariance(
+    slope: Floats, reference_sd: Floats, replicate_sd: Floats, difference_sd: Floats
+) -> Floats:
+    return ((slope * reference_sd) ** 2 + replicate_sd**2 - difference_sd**2) / (2 * slope)
 
 
 def _root(variance: Floats, whole_sd: Floats) -> Floats:
