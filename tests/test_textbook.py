@@ -69,6 +69,13 @@ CASES = {
     ),
     "subject effect": ("subject_effect", {}, UNEQUAL, EFFECT, {}),
     "equal subject effects": ("subject_effect", {"both": True}, UNEQUAL, {"subject_effect": "both"}, {}),
+    "large equal subject effects": (
+        "subject_effect",
+        {"both": True},
+        UNEQUAL | {"subject_effect_sd": 25},
+        {"subject_effect": "both"},
+        {"subject_effect_sd": 12.0},
+    ),
     "log-normal": (
         "lognormal_trait",
         {},
@@ -178,6 +185,7 @@ def test_likelihood_matches_exact_integration(case, explicit):
         )
     else:
         joint, names = importlib.import_module(f"models.{script}").build(study, **arguments), ("x", "weight")
+    assert ("new_subject_mean" in joint.named_vars) == (explicit and "large" in case)
     density, shapes = subject_density(joint, study, params)
 
     mean, exact = study.reference.mean, []
