@@ -87,18 +87,18 @@ def build_model(problem: Problem, study: Study) -> Any:
 
 def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats) -> dict[str, Standardised]:
     """Starts for the effects that far outweigh the error of the methods' means. They mix best centred."""
-    basis = model.basis(level)
-    error = {
-        role: model.replicate_sd(role, guess, basis) / np.sqrt(np.maximum(method.count, 1))
-        for role, method in study.methods.items()
-    }
-    of_gap = np.hypot(error["new"], model.bias.slope(guess, level) * error["reference"])
-    if np.median(model.effect_sd("new", guess, basis) / of_gap) < WELL_SEEN:
+    basis, pair, slope = model.basis(level), study.matched, model.bias.slope(guess, level)
+    sd = {role: model.replicate_sd(role, guess, basis) + 0 * level for role in study.methods}
+    of_gap = (sd["new"] ** 2)[pair.subject] * pair.new_weight
+    of_gap += ((slope * sd["reference"]) ** 2)[pair.subject] * pair.reference_weight
+    effect = model.effect_sd("new", guess, basis) + 0 * level
+    if np.median(effect[pair.subject] / np.sqrt(of_gap)) < WELL_SEEN:
         return {}
     starts = {}
     for role, method in study.methods.items():
         mean = np.where(method.count > 0, method.mean, model.methods[role].bias(guess, basis))
-        starts[f"{role}_effect_score"] = Standardised(mean, error[role] + 0 * level, positive=False)
+        error = sd[role] / np.sqrt(np.maximum(method.count, 1))
+        starts[f"{role}_effect_score"] = Standardised(mean, error, positive=False)
     return starts
 
 
