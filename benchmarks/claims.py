@@ -22,7 +22,7 @@ def paper(replicates: tuple[int, int], seed: int) -> dict[str, float]:
     on_means = least_squares(np.column_stack([np.ones(100), study.reference.mean]), study.new.mean).intervals(
         0.95
     )
-    on_blups = bmc.fit_eb(study, as_published=True, draws=100).wald.intervals(0.95)
+    on_blups = bmc.fit_eb(study, as_published=True, draws=100).record.wald.intervals(0.95)
     return {
         f"{name} bias, on {predictor}": limits[k, 1] <= truth[k] <= limits[k, 2]
         for predictor, limits in (("BLUPs", on_blups), ("means", on_means))
