@@ -18,16 +18,15 @@ from bayes_methcomp.model import kernels
 from bayes_methcomp.model.likelihood import statistics, weight_table
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.error_law import SCORE_REACH
 from bayes_methcomp.model.shapes import Warp
 from bayes_methcomp.study.study import Study
 
 # Both leave an error of about 1e-4 in a subject's likelihood, at the worst of the draws.
 STEP_IN_SDS = 1.35
 DEPTH = 8.0
-# Set by judgement: several times what any simulated design needs for one subject.
+# Set by judgement: it bounds the cost of one subject, and a grid that it leaves too coarse is reported.
 MAX_NODES = 600
-# An error law's normal score is integrated this far out, which leaves 2e-9 of subjects beyond.
-SCORE_REACH = 6.0
 _CHUNK_VALUES = 400_000
 # These steer only the search for a grid, whose error is then measured. Set by judgement. A first
 # window reaches so many SDs each way. A pass changes a step within these factors, so that a peak

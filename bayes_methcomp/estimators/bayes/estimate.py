@@ -187,7 +187,7 @@ def pymc_model(
     Returns
     -------
     pymc.Model
-        In the study's units. Samplers start near the posterior's mode.
+        In the study's units. Samplers start at estimates from the data.
     """
     settings = dict(locals(), priors=dict(priors or {}))
     del settings["study"], settings["true_values"]

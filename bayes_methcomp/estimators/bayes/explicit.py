@@ -20,7 +20,8 @@ from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.study.study import Study
 
 # Hundreds of latent variables mix more slowly than a dozen parameters, so warm-up is this many times
-# as long as asked, and only one draw in so many is kept. Set on the manual's designs, for an ESS over 400.
+# as long as asked, and only one draw in so many is kept. Set by judgement; benchmarks/explicit.py
+# gives the ESS that results.
 WARM_UP_FACTOR = 6
 THINNING = 4
 # Likewise, the sampler aims at this share of the rejections that were asked for.
@@ -105,7 +106,7 @@ def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats)
 class ExplicitEngine:
     """Samples that model, for the combinations of parts that cannot be collapsed."""
 
-    # A third run would take steps so small that it lasted a quarter of an hour.
+    # A third run's steps would be so small that it took many minutes.
     max_runs, cost, found_mode = 2, np.inf, True
 
     def __init__(self, problem: Problem) -> None:

@@ -112,7 +112,9 @@ def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:
     latents = {"true_value": variable("true_value")}
 
     def recorded(name: str, **_: Any) -> Floats:
-        return latents.setdefault(name, variable(name))[0]
+        if name not in latents:
+            latents[name] = variable(name)
+        return latents[name][0]
 
     first = {name: each[0] for name, each in draws.items()}
     model.draw(problem.study, first, latents["true_value"][0], recorded, lambda role, mean, sd: mean)

@@ -9,9 +9,10 @@ from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.model.parts.base import Free, Latents, Part, Rough, Values
 from bayes_methcomp.model.priors import LogNormal
 
-# The nodes for integrating over a subject's normal score, by the trapezoid rule. For the tables of
-# a fit, they are good to 1e-6 while the scale at most doubles from one whole score to the next.
-SCORES = np.linspace(-6, 6, 33)
+# A subject's normal score is integrated this far out, which leaves 2e-9 of subjects beyond, by the
+# trapezoid rule. A fit's tables use these nodes; the likelihood sizes its own.
+SCORE_REACH = 6.0
+SCORES = np.linspace(-SCORE_REACH, SCORE_REACH, 33)
 
 
 class ErrorLaw(Part):
