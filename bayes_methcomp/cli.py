@@ -52,7 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from bayes_methcomp import commands
 
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_: print(
+                f"warning: {as_flags(str(message), options)}", file=sys.stderr
+            )
             getattr(commands, options.command)(options)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -25,6 +25,7 @@ from bayes_methcomp.reading.files import read_table
 from bayes_methcomp.reading.labels import parse_labels
 from bayes_methcomp.reading.pasted_rows import refuse_pasted_rows
 from bayes_methcomp.reading.summary_rows import refuse_summary_rows
+from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.study.requirements import require_fittable
 
 type Estimator = tuple[Callable[..., "bmc.Fit"], type[Record]]
@@ -113,7 +114,7 @@ def report(options: Namespace) -> None:
     study = _study(options)
     source: bmc.Study | dict[str, bmc.Fit] = study
     try:
-        require_fittable(study)
+        require_fittable(GrossErrors.find(study).kept(study))
     except DataError:
         _progress("The study does not support a fit; reporting what it does support")
     else:

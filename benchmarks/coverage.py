@@ -3,33 +3,51 @@
 import warnings
 import zlib
 from concurrent.futures import Executor
+from dataclasses import replace
+from inspect import signature
 
 import numpy as np
 import pandas as pd
 
 import bayes_methcomp as bmc
+from bayes_methcomp.estimators.bayes.estimate import sample_joint_model
+from bayes_methcomp.robust.gross_errors import GrossErrors
 from benchmarks.common import ROOT, executor, parser, publish
 from benchmarks.designs import DESIGNS, plain
 
-ESTIMATORS = ["paper", "EB", "Bayes", "plain Bayes"]
+ESTIMATORS = ["paper", "EB", "Bayes", "plain Bayes", "normal EB", "normal Bayes"]
+NORMAL = {"errors": "normal", "sd": "linear"}
+# A third of the default's draws, for the sake of time. So few often have an R-hat over 1.01 by chance.
+SHORT_RUN, MAX_R_HAT = {"draws": 500, "chains": 2}, 1.05
 RUNS = ROOT / "benchmarks" / "runs"
 
 
+def short_bayes(study: bmc.Study, seed: int, **options: str) -> bmc.Fit:
+    """`fit_bayes`, with a short run."""
+    defaults = {name: each.default for name, each in signature(bmc.fit_bayes).parameters.items()}
+    settings = defaults | SHORT_RUN | options | {"seed": seed, "priors": {}}
+    gross = GrossErrors.find(study)
+    return replace(
+        sample_joint_model(gross.kept(study), settings, False, MAX_R_HAT), study=study, gross=gross
+    )
+
+
 def fit(name: str, estimator: str, study: bmc.Study, seed: int) -> bmc.Fit:
-    match estimator:
+    options = NORMAL if estimator.startswith("normal") else {}
+    match estimator.removeprefix("normal "):
         case "paper":
-            return bmc.fit_eb(plain(study), as_published=True)
+            return bmc.fit_eb(plain(study), as_published=True, draws=1000)
         case "EB":
-            return bmc.fit_eb(study, **DESIGNS[name].eb)
+            return bmc.fit_eb(study, draws=1000, **DESIGNS[name].eb | options)
         case "Bayes":
-            return bmc.fit_bayes(study, seed=seed, progress=False, **DESIGNS[name].bayes)
-    return bmc.fit_bayes(plain(study), seed=seed, progress=False)
+            return short_bayes(study, seed, **DESIGNS[name].bayes | options)
+    return short_bayes(plain(study), seed)
 
 
 def one_study(name: str, estimator: str, seed: int) -> list[dict]:
     """Return a record for each quantity: its estimate, its truth, and whether its interval covers."""
     design = DESIGNS[name]
-    study = bmc.simulate(**design.settings, seed=np.random.default_rng([zlib.crc32(name.encode()), seed]))
+    study, spoiled = design.draw(np.random.default_rng([zlib.crc32(name.encode()), seed]))
     truth, records = study.truth, []
     key = {"design": name, "estimator": estimator, "seed": seed}
     with warnings.catch_warnings(action="ignore", category=bmc.FitWarning):
@@ -47,6 +65,7 @@ def one_study(name: str, estimator: str, seed: int) -> list[dict]:
                 "at": at,
                 "covers": covers,
                 "error": table["estimate"].iloc[0] / np.ravel(true)[0] - 1,
+                "width": (table["upper"] - table["lower"]).iloc[0],
             }
         )
 
@@ -78,8 +97,10 @@ def one_study(name: str, estimator: str, seed: int) -> list[dict]:
             record(quantity, centile, table.iloc[[row]], true(design.centiles)[row])
         band = curve(simultaneous=True)
         record(quantity, "band", band, true(band.index.to_numpy()))
+    named = np.isin(spoiled, result.gross.position).all() if spoiled.size else result.gross.position.size > 0
+    records.append(key | {"quantity": "named", "at": "", "error": float(named)})
     if sampling := result.sampling:
-        troubled = sampling.divergences > 0 or sampling.diagnostics["r_hat"].max() > 1.01
+        troubled = sampling.divergences > 0 or sampling.r_hat > MAX_R_HAT
         records.append(key | {"quantity": "troubled", "at": "", "error": float(troubled)})
         records.append(key | {"quantity": "rerun", "at": "", "error": float(sampling.runs > 1)})
     return records
@@ -137,16 +158,35 @@ def error_table(records: pd.DataFrame) -> pd.DataFrame:
                 f"{ratio:.2f} ± "
                 f"{ratio * np.hypot(own.sem() / own.mean(), paper.sem() / paper.mean()) / 2:.2f}"
             )
-        for quantity in ("troubled", "rerun"):
+        for quantity in ("named", "troubled", "rerun"):
             if (flags := group.loc[group["quantity"] == quantity, "error"]).size:
                 row[f"{quantity} %"] = f"{100 * flags.mean():.1f}"
         rows.append(row)
     return pd.DataFrame(rows)
 
 
+def width_table(records: pd.DataFrame) -> pd.DataFrame:
+    """How much wider the default's intervals are than those of normal errors and straight SD lines."""
+    pointwise = records[records["at"] != "band"].dropna(subset="width")
+    widths = pointwise.set_index(["design", "quantity", "at", "seed", "estimator"])["width"].unstack(
+        sort=False
+    )
+    growth = pd.DataFrame({name: np.log(widths[name] / widths[f"normal {name}"]) for name in ("EB", "Bayes")})
+    groups = {"biases": ["differential bias", "proportional bias", "bias"]}
+    groups |= {name: [name] for name in ("reference SD", "new SD", "replicate SD")}
+    rows = []
+    for name, of_design in growth.dropna(how="all").groupby("design", sort=False):
+        for estimator, column in of_design.items():
+            row, means = {"Design": name, "Estimator": estimator}, column.groupby(["quantity", "at"]).mean()
+            for label, quantities in groups.items():
+                own = 100 * np.expm1(means[means.index.isin(quantities, level=0)])
+                row[label] = " ".join(f"{each:+.0f}" for each in ([own.max()] if label == "biases" else own))
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
 def main() -> None:
     arguments = parser(__doc__, studies=400)
-    arguments.add_argument("--eb-studies", type=int, default=800, help="for the two quick estimators")
     arguments.add_argument("--first-seed", type=int, default=200_000)
     arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
     arguments.add_argument("--estimators", nargs="+", default=ESTIMATORS, choices=ESTIMATORS)
@@ -159,11 +199,14 @@ def main() -> None:
     with executor(options) as pool:
         for name in options.designs:
             for estimator in options.estimators:
-                if estimator == "plain Bayes" and not DESIGNS[name].extension:
+                design = DESIGNS[name]
+                if not {"plain Bayes": design.extension, "EB": True, "Bayes": True}.get(
+                    estimator, design.clean
+                ):
                     continue
-                # The plain model's faults on an extension's design are gross, and need fewer studies to show.
-                count = {"Bayes": options.studies, "plain Bayes": options.studies // 4}.get(
-                    estimator, options.eb_studies
+                # The plain model's faults are gross, and widths are compared study by study: both need fewer.
+                count = options.studies // {"plain Bayes": 8, "normal EB": 8, "normal Bayes": 8}.get(
+                    estimator, 1
                 )
                 path = RUNS / f"{name} {estimator} {options.first_seed} {count}.parquet"
                 if not (options.resume and path.exists()):
@@ -172,6 +215,10 @@ def main() -> None:
                     ).to_parquet(path)
                 parts.append(pd.read_parquet(path))
     records = pd.concat(parts)
+    is_normal = records["estimator"].str.startswith("normal")
+    if {"normal EB", "normal Bayes", "EB", "Bayes"} <= set(records["estimator"]):
+        publish("widths", width_table(records), options.write)
+    records = records[~is_normal]
     publish("coverage", coverage_table(records), options.write)
     publish("errors", error_table(records), options.write)
 

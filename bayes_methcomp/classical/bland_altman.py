@@ -8,9 +8,10 @@ import pandas as pd
 
 from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
-from bayes_methcomp.classical.differences import BlandAltman, Components
+from bayes_methcomp.classical.differences import BlandAltman, Components, Singles
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.study.readings import Readings
+from bayes_methcomp.robust.gross_errors import GrossErrors
+from bayes_methcomp.study.readings import Readings, every_difference
 from bayes_methcomp.study.requirements import require_varying
 from bayes_methcomp.study.study import Study
 
@@ -39,14 +40,20 @@ def bland_altman(
         Whether a subject's true value is the same for all its replicates, or only for each pair.
         "auto" is "varying" for a study with occasions or times.
     interval : {"auto", "exact", "mover", "approximate"}
-        Intervals for the limits. "auto" is exact for single pairs and MOVER for replicates;
-        "approximate" is Bland and Altman's.
+        Intervals for the limits. "auto" is exact for single pairs and MOVER for replicates, unless the
+        tails are plainly heavy: limits that hold too few differences are then widened, and the intervals
+        allow for the tails. The others assume normal differences; "approximate" is Bland and Altman's.
     coverage : float
         The share of differences between the limits.
 
     Returns
     -------
     BlandAltman
+
+    Warns
+    -----
+    FitWarning
+        If a gross error was left out.
 
     Examples
     --------
@@ -56,6 +63,8 @@ def bland_altman(
     """
     if scale in ("difference", "percent"):
         study.require_same_units("Use scale='ratio'.")
+    gross = GrossErrors.find(whole := study)
+    study = gross.kept(whole)
     pairing: str = (
         true_value if true_value != "auto" else "constant" if study.design == "plain" else "varying"
     )
@@ -73,8 +82,6 @@ def bland_altman(
     if max(method.count.max() for method in raw) == 1:
         pairing = "single"
         raw = [method.select(np.argsort(method.subject)) for method in raw]
-    if interval == "auto":
-        interval = "exact" if pairing == "single" else "mover"
     if interval == "exact" and pairing != "single":
         raise DataError("Exact intervals exist only for single pairs. With replicates use interval='mover'.")
 
@@ -87,9 +94,18 @@ def bland_altman(
     if pairing == "constant":
         difference = (new.mean - reference.mean)[seen]
         components = _of_means(difference, reference, new)
+        crossed = every_difference(new.evenly(new.value, subject), reference.evenly(reference.value, subject))
+        singles = Singles(crossed.ravel(), np.repeat(subject, crossed.shape[1]))
     else:
         difference = new.value - reference.value
         components = _of_pairs(replace(new, value=difference))
+        singles = Singles(difference, subject)
+    if np.ptp(singles.difference) <= 1e-12 * np.abs(new.value).max():
+        components = _of_rounding(components, study.difference_step * (scale == "difference"))
+    elif interval == "auto" and singles.heavy_tailed(components.mean):
+        interval = "robust"  # type: ignore[assignment]
+    if interval == "auto":
+        interval = "exact" if pairing == "single" else "mover"
     points = pd.DataFrame(
         {
             "subject": study.subjects[subject],
@@ -98,7 +114,9 @@ def bland_altman(
         }
     )
     left_out = len(study.table) - reference.value.size - new.value.size
-    return BlandAltman(study, points, pairing, scale, interval, coverage, left_out, components)
+    return BlandAltman(
+        whole, points, pairing, scale, interval, coverage, left_out, components, singles, gross
+    )
 
 
 def _simultaneous(study: Study) -> tuple[Readings, Readings]:
@@ -139,6 +157,18 @@ def _of_means(difference: Floats, *methods: Readings) -> Components:
             variances.append((1 - np.mean(1 / count)) * method.within_variance)
             dfs.append(int(count.sum()) - count.size)
     return Components(difference.mean(), variances[0] / difference.size, np.array(variances), np.array(dfs))
+
+
+def _of_rounding(components: Components, step: float) -> Components:
+    """Differences that are all equal still hide as much as their rounding does."""
+    if not step:
+        raise DataError(
+            "Every difference is the same. Check that one method was not computed from the other."
+        )
+    variance = step**2 / 12
+    return Components(
+        components.mean, variance / (components.dfs[0] + 1), np.array([variance]), components.dfs[:1]
+    )
 
 
 def _of_pairs(differences: Readings) -> Components:

@@ -24,9 +24,13 @@ from bayes_methcomp.intervals.wald import (
 )
 from bayes_methcomp.model.parts.base import UNPLACED
 from bayes_methcomp.model.parts.sd import FractionalSd, SdForm
+from bayes_methcomp.robust.gross_errors import GrossErrors, described, outlier_table
 
 # The forms that need no root, logarithm or ratio of the level.
 ANY_SIGN = ("constant", "linear")
+GROSS = "pairs with a gross error"
+# A shift between test and retest is reported if it is clear at this level. It is that of a fit's checks.
+SHIFT_PROB = 0.99
 # Coefficient, its interval, and the zero-baseline threshold with its interval.
 SEVRUKOV = {
     "agatston": ((4.930, 4.77, 5.08), (11.6, 9.1, 14.7)),
@@ -47,7 +51,8 @@ class Repeatability(Displayed):
     forms : pandas.DataFrame or None
         How well each form fits: its ``residual_variance`` and its ``aic``.
     zero_threshold : pandas.DataFrame or None
-        The follow-up value that a zero baseline must exceed, with its binomial interval.
+        A centile of the other reading in pairs with one zero, with its binomial interval. Unless
+        `as_published`, no smaller change counts from any baseline.
     as_published : bool
         Whether limits take the baseline for the true value, as the paper does.
     non_negative : bool
@@ -71,6 +76,14 @@ class Repeatability(Displayed):
     forms: pd.DataFrame | None = None
     zero_threshold: pd.DataFrame | None = None
     left_out: dict[str, int] = field(default_factory=dict)
+    # What heavy tails multiply the coefficient by: the estimate, then draws. It is never below `least`.
+    tails: Floats = field(default_factory=lambda: np.ones(N_DRAWS + 1))
+    least: float = 0.0
+    gross: pd.DataFrame = field(default_factory=lambda: outlier_table(GrossErrors()))
+
+    def outliers(self) -> pd.DataFrame:
+        """Return the gross errors, as `Fit.outliers` does."""
+        return self.gross
 
     @classmethod
     @checked
@@ -126,6 +139,7 @@ class Repeatability(Displayed):
             non_negative,
             units,
             zero_threshold=threshold,
+            least=0.0 if as_published or threshold is None else threshold["estimate"].item(),
         )
 
     @classmethod
@@ -163,11 +177,17 @@ class Repeatability(Displayed):
         )
 
     @property
-    def _factor(self) -> float:
-        return float(ndtri((1 + self.coverage) / 2) * HALF_NORMAL)
+    def _factors(self) -> Floats:
+        """The coefficient over the mean absolute difference: the estimate, then draws."""
+        return ndtri((1 + self.coverage) / 2) * HALF_NORMAL * self.tails
+
+    def _curve(self, level: Floats, allowance: float = 1.0) -> Floats:
+        return np.maximum(
+            allowance * self._factors[0] * self.form.regressors(level) @ self.estimate, self.least
+        )
 
     def _allowed(self, level: Floats) -> Floats:
-        return self.allowance * self._factor * np.maximum(self.form.regressors(level) @ self.estimate, 0)
+        return self._curve(level, self.allowance)
 
     def _levels(self, at: ArrayLike | None) -> Floats:
         if at is None and self.pairs is None:
@@ -193,16 +213,17 @@ class Repeatability(Displayed):
         """
         labels = _labels(self.form)
         scaled = ["coefficient"] if len(labels) == 1 else [f"coefficient {label}" for label in labels]
-        draws, estimate = (
-            np.hstack([values, self._factor * values]) for values in (self.draws, self.estimate)
-        )
-        return interval_table(draws, labels + scaled, prob, estimate=estimate)
+        values = np.vstack([self.estimate, self.draws])
+        values = np.hstack([values, self._factors[:, None] * values])
+        return interval_table(values[1:], labels + scaled, prob, estimate=values[0])
 
     @checked
     def coefficient(
         self, at: Numbers = None, *, prob: Probability = 0.95, simultaneous: bool = False
     ) -> pd.DataFrame:
-        """Return the repeatability coefficient: 1.96 SDs of a difference between two readings.
+        """Return the repeatability coefficient, which the difference between two readings seldom exceeds.
+
+        For normal errors and 95% limits, it is 1.96 SDs of that difference.
 
         Parameters
         ----------
@@ -216,10 +237,13 @@ class Repeatability(Displayed):
         pandas.DataFrame
         """
         levels = self._levels(at)
-        draws, estimate = (
-            self._factor * np.maximum(values @ self.form.regressors(levels).T, 0)
-            for values in (self.draws, self.estimate)
+        # The floor is no surer than the curve's highest point.
+        terms = self.form.regressors(
+            levels if self.pairs is None else np.r_[levels, self.pairs["average"].max()]
         )
+        curves = self._factors[:, None] * np.vstack([self.estimate, self.draws]) @ terms.T
+        least = self.least * np.maximum(divide(curves[1:, -1:], curves[0, -1], 1.0), 0)
+        draws, estimate = np.maximum(curves[1:, : levels.size], least), self._curve(levels)
         return interval_table(
             draws, pd.Index(levels, name="level"), prob, estimate=estimate, simultaneous=simultaneous
         )
@@ -243,7 +267,7 @@ class Repeatability(Displayed):
             return baseline + side * np.where(excess(least + 0 * baseline, baseline) > 0, 0, change)
 
         lower, upper = limit(-1), limit(1)
-        if self.zero_threshold is not None:
+        if self.as_published and self.zero_threshold is not None:
             upper = np.where(baseline == 0, self.zero_threshold["estimate"].iloc[0], upper)
         return (np.maximum(lower, 0) if self.non_negative else lower), upper
 
@@ -286,7 +310,8 @@ class Repeatability(Displayed):
         -------
         pandas.DataFrame
             The readings, the ``change``, the limits, and a ``verdict`` of ``"increase"``,
-            ``"decrease"`` or ``"within error"``.
+            ``"decrease"`` or ``"within error"``. It is ``"no limit"`` for a rise from zero, if a published
+            coefficient allows no error there and has no zero threshold.
         """
         before, after = as_numbers(baseline, "baseline"), as_numbers(follow_up, "follow_up")
         require_equal_lengths(before, after, "baseline and follow_up")
@@ -298,13 +323,11 @@ class Repeatability(Displayed):
                     "negative. Fit with non_negative=False."
                 )
         lower, upper = self._limits(before)
-        if (unbounded := (upper == 0) & (after > 0)).any():
-            raise DataError(
-                f"Position {np.flatnonzero(unbounded)[0]} has a zero baseline, where this "
-                "form allows no error at all and "
-                "there is no zero threshold. Give zero_threshold=, or use another form."
-            )
-        verdict = np.where(after > upper, "increase", np.where(after < lower, "decrease", "within error"))
+        verdict = np.select(
+            [(upper == 0) & (after > 0), after > upper, after < lower],
+            ["no limit", "increase", "decrease"],
+            "within error",
+        )
         columns = {
             "baseline": before,
             "follow_up": after,
@@ -331,24 +354,44 @@ class Repeatability(Displayed):
         Returns
         -------
         pandas.DataFrame
-            For ``all`` pairs and for those ``without_zeros``, with the number of ``pairs``.
+            For ``all`` pairs and for those ``without_zeros``, with the number of ``pairs``. A pair
+            with a gross error counts as outside.
         """
         from scipy.stats import binomtest
 
         pairs = self._require_pairs()
-        inside = pairs["difference"].abs() <= self._allowed(pairs["average"].to_numpy()) / self.allowance
+        inside = pairs["difference"].abs() <= self._curve(pairs["average"].to_numpy()) * (1 + 1e-9)
         rows = {}
         for name, kept in (
             ("all", inside),
             ("without_zeros", inside[(pairs["first"] != 0) & (pairs["second"] != 0)]),
         ):
             if kept.size:
-                rows[name] = [
-                    kept.mean(),
-                    *binomtest(int(kept.sum()), kept.size).proportion_ci(prob),
-                    kept.size,
-                ]
+                held, size = int(kept.sum()), kept.size + self.left_out.get(GROSS, 0)
+                rows[name] = [held / size, *binomtest(held, size).proportion_ci(prob), size]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "lower", "upper", "pairs"])
+
+    @checked
+    def shift(self, prob: Probability = 0.95) -> pd.DataFrame:
+        """Return the systematic shift from test to retest, which the limits take to be zero.
+
+        Parameters
+        ----------
+        prob : float
+            Probability of the confidence interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row, ``shift``: the second reading less the first, for a pair at the median level. It is
+            taken to grow as the error does.
+        """
+        pairs = self._require_pairs()
+        pairs = pairs[(pairs["first"] != 0) | (pairs["second"] != 0)]
+        scale = self._curve(pairs["average"].to_numpy())
+        relative = divide(pairs["difference"].to_numpy(), scale) * np.median(scale)
+        row = least_squares(np.ones((scale.size, 1)), relative).intervals(prob)
+        return pd.DataFrame(row, ["shift"], ["estimate", "lower", "upper"])
 
     @checked
     def group_test(self, groups: Numbers) -> pd.Series:
@@ -410,14 +453,24 @@ class Repeatability(Displayed):
         )
 
     def notes(self) -> list[str]:
-        """Return how the limits are applied, the zero threshold, and what was left out."""
-        level = "the baseline" if self.as_published else "the mean of baseline and follow-up"
-        notes = [f"A change is judged against the coefficient at {level}."]
-        if self.zero_threshold is not None:
+        """Return any gross errors or shift, how the limits are applied, and what was left out."""
+        notes = described(self.gross)
+        if self.pairs is not None and self.shift(SHIFT_PROB).eval("lower * upper").item() > 0:
+            shift = self.shift()["estimate"].item()
             notes.append(
-                "From a baseline of zero, a follow-up above "
-                f"{number(self.zero_threshold['estimate'].iloc[0], 3)} is an increase."
+                f"The second reading is systematically {'higher' if shift > 0 else 'lower'} than the first, "
+                f"by {number(abs(shift), 2)} at the median level. The limits count that as error, which "
+                "widens them. Check that the two readings were made alike."
             )
+        if self.tails[0] > 1:
+            notes.append(
+                f"Heavy tails make the coefficient {self.tails[0] - 1:.0%} wider than normal errors would."
+            )
+        level = "the baseline" if self.as_published else "the mean of baseline and follow-up"
+        notes.append(f"A change is judged against the coefficient at {level}.")
+        if self.zero_threshold is not None:
+            threshold = number(self._limits(np.zeros(1))[1].item(), 3)
+            notes.append(f"From a baseline of zero, a follow-up above {threshold} is an increase.")
         return notes + left_out_notes(self.left_out)
 
     def _parts(self, prob: float = 0.95) -> list[str | pd.DataFrame]:

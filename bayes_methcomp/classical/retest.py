@@ -10,6 +10,7 @@ from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.arrays import Floats, as_numbers, divide
 from bayes_methcomp.classical.repeatability import (
     ANY_SIGN,
+    GROSS,
     Repeatability,
     require_domain,
     require_equal_lengths,
@@ -29,8 +30,13 @@ from bayes_methcomp.model.options import RetestSd
 from bayes_methcomp.model.parts.base import UNPLACED, Span
 from bayes_methcomp.model.parts.sd import FractionalSd, LinearSd, SdForm
 from bayes_methcomp.model.shapes import SECOND_DEGREE
+from bayes_methcomp.robust.gross_errors import GrossErrors, announce, outlier_table
+from bayes_methcomp.robust.screening import among_replicates, expected_values
+from bayes_methcomp.robust.tails import widening
+from bayes_methcomp.study.readings import Readings
 from bayes_methcomp.study.requirements import require_varying
-from bayes_methcomp.study.study import Study
+from bayes_methcomp.study.rounding import common_step
+from bayes_methcomp.study.study import GrossErrorPolicy, Study
 
 # Set by judgement, as for a fit's subjects.
 MIN_PAIRS = 8
@@ -54,6 +60,7 @@ def fit_repeatability(
     non_negative: bool | None = None,
     coverage: Probability = 0.95,
     units: str = "",
+    gross_errors: GrossErrorPolicy = "exclude",
     seed: Seed = 0,
 ) -> Repeatability:
     """Estimate how far two readings of an unchanged subject may differ, at each level.
@@ -69,7 +76,7 @@ def fit_repeatability(
     as_published : bool
         Follow the paper: ordinary least squares on all pairs, and the baseline as the true value.
         By default the interval allows for unequal variance, pairs of two zeros carry no weight,
-        and a change is judged at the mean of baseline and follow-up.
+        heavy tails widen the coefficient, and a change is judged at the mean of its two readings.
     bayesian : bool
         Give the exact posterior of normal differences, flat in the log SDs at the range's ends.
     non_negative : bool, optional
@@ -78,6 +85,8 @@ def fit_repeatability(
         The share of unchanged subjects that the limits hold.
     units : str
         For plots.
+    gross_errors : {"exclude", "keep"}
+        Whether to leave out a pair that no error of measurement explains. A study read with "keep" keeps it.
     seed : int
         Seed of the draws behind the intervals.
 
@@ -97,19 +106,25 @@ def fit_repeatability(
     if bayesian and (as_published or form == "fractional"):
         raise DataError("bayesian=True cannot be combined with as_published=True or form='fractional'.")
     left_out: dict[str, int] = {}
+    exclude = gross_errors == "exclude" and not as_published
     if isinstance(first, Study):
-        before, after, units = _from_study(first, second, left_out, units)
+        exclude &= first.gross_errors == "exclude"
+        before, after, units, gross, is_gross = _from_study(first, second, left_out, units, exclude)
     else:
         before, after = (
             as_numbers(first, "first", allow_missing=True),
             as_numbers(second, "second", allow_missing=True),
         )
-    require_equal_lengths(before, after, "first and second")
+        require_equal_lengths(before, after, "first and second")
+        gross, is_gross = _screened(before, after, getattr(first, "index", None), exclude)
+    announce(gross)
     pairs = pd.DataFrame(
         {"first": before, "second": after, "average": (before + after) / 2, "difference": after - before}
     ).dropna()
     pairs.attrs["given"] = before.size
     left_out["pairs with a missing reading"] = before.size - len(pairs)
+    left_out[GROSS] = int(is_gross.sum()) * exclude
+    pairs = pairs[~(is_gross & exclude)[pairs.index]]
     has_negative = bool((pairs[["first", "second"]] < 0).to_numpy().any())
     if non_negative and has_negative:
         raise DataError("non_negative=True, but some readings are negative. Leave it out.")
@@ -118,7 +133,12 @@ def fit_repeatability(
         form = "sqrt"
     if form != "auto":
         for name, values in (("first", before), ("second", after)):
-            require_domain(form, values, name, first.index if isinstance(first, pd.Series) else None)
+            require_domain(
+                form,
+                np.where(is_gross & exclude, 0, values),
+                name,
+                first.index if isinstance(first, pd.Series) else None,
+            )
 
     informative = ((pairs["first"] != 0) | (pairs["second"] != 0)).to_numpy() | has_negative
     if informative.sum() < MIN_PAIRS or pairs["average"][informative].nunique() < 4:
@@ -171,6 +191,16 @@ def fit_repeatability(
     allowance = (
         1.0 if as_published else float(stdtrit(max(1 / (2 * relative_variance), 3), tail) / ndtri(tail))
     )
+    threshold = _zero_threshold(pairs, coverage) if non_negative else None
+    limit = factor * chosen.regressors(level) @ estimate
+    tails, least = np.ones(N_DRAWS + 1), 0.0
+    if not as_published:
+        # Where the curve reaches zero, rounding, the lowest pairs and those with a zero still show error.
+        step = common_step(pairs["first"].to_numpy(), pairs["second"].to_numpy())
+        least = max(
+            step, limit[limit > 0].min() / 2, 0 if threshold is None else threshold["estimate"].item()
+        )
+        tails = widening(spread / np.maximum(limit, least), coverage, level.size, rng)
     return Repeatability(
         form=chosen,
         estimate=estimate,
@@ -183,14 +213,18 @@ def fit_repeatability(
         allowance=allowance,
         pairs=pairs,
         forms=forms,
-        zero_threshold=_zero_threshold(pairs, coverage) if non_negative else None,
+        zero_threshold=threshold,
+        tails=tails,
+        least=least,
+        gross=gross,
         left_out={reason: count for reason, count in left_out.items() if count},
     )
 
 
 def _from_study(
-    study: Study, name: object, left_out: dict[str, int], units: str
-) -> tuple[Floats, Floats, str]:
+    study: Study, name: object, left_out: dict[str, int], units: str, exclude: bool
+) -> tuple[Floats, Floats, str, pd.DataFrame, np.ndarray]:
+    """Each subject's first two readings, their units, their gross errors, and which pairs have one."""
     methods = {method.name: method for method in study.methods.values()} | study.methods
     if not isinstance(name, str) or name not in methods:
         raise DataError(f"The study has no method {name!r}. Choose from {listing(methods)}.")
@@ -208,7 +242,25 @@ def _from_study(
     used = replicated[method.subject] & (method.place < 2)
     readings[method.place[used], method.subject[used]] = method.value[used]
     left_out["readings after a subject's first two"] = int(np.maximum(method.count - 2, 0).sum())
-    return readings[0], readings[1], units or method.units
+    rows = next(rows for role, rows in study.rows.items() if study.methods[role] is method)
+    expected = np.full(len(study.table), np.nan)
+    expected[rows] = np.where(used, expected_values(study)[rows], np.nan)
+    gross, is_gross = GrossErrors.of(expected, exclude), method.total(~np.isnan(expected[rows])) > 0
+    return readings[0], readings[1], units or method.units, gross.table(study), is_gross
+
+
+def _screened(before: Floats, after: Floats, index: object, exclude: bool) -> tuple[pd.DataFrame, np.ndarray]:
+    """The gross errors, and which pairs have one."""
+    whole = np.flatnonzero(~np.isnan(before + after))
+    pair, place = np.tile(whole, 2), np.repeat([0, 1], whole.size)
+    readings = Readings("", "", before.size, pair, np.r_[before[whole], after[whole]], place)
+    gross = GrossErrors.of(among_replicates(readings), exclude)
+    found = readings.select(gross.position)
+    row = index[found.subject].to_numpy() if isinstance(index, pd.Index) else found.subject
+    table = outlier_table(
+        gross, row, np.full(row.size, ""), np.array(["first", "second"])[found.replicate], found.value
+    )
+    return table, found.count > 0
 
 
 def _candidates(level: Floats, spread: Floats, has_negative: bool, as_published: bool) -> dict[str, SdForm]:

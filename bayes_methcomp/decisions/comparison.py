@@ -1,7 +1,7 @@
 """`compare`: fits side by side, and ranked on subjects that they have not seen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,8 @@ from bayes_methcomp.display import Displayed, percent, with_interval
 from bayes_methcomp.exceptions import DataError, require_count
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.model.likelihood import can_collapse
+from bayes_methcomp.robust.gross_errors import GrossErrors
+from bayes_methcomp.robust.screening import expected_values
 from bayes_methcomp.study.study import Study
 
 SCORES = {
@@ -176,15 +178,18 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
     order = fit.study.order_by_level
     fold = np.arange(order.size) % folds
     scores = np.empty(order.size)
+    # Every fit is scored on the same readings, whether or not it left gross errors out.
+    sound = GrossErrors.of(expected_values(fit.study), left_out=True).kept(fit.study)
+    fitted = replace(fit.kept, gross_errors="keep")
     for k in range(folds):
         try:
-            refit = fit.record.refit(fit.study.take(order[fold != k]), REFIT_DRAWS)
+            refit = fit.record.refit(fitted.take(order[fold != k]), REFIT_DRAWS)
         except DataError as error:
             raise DataError(
                 f"{name!r} cannot be refitted without fold {k + 1} of {folds}; more folds leave out less. "
                 f"{error}"
             ) from None
-        unseen = fit.study.take(order[fold == k])
+        unseen = sound.take(order[fold == k])
         scores[fold == k] = log_predictive(refit, unseen)
         if score == "new":
             seen = np.flatnonzero(unseen.reference.count > 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
 from itertools import product
@@ -234,13 +234,14 @@ def _simulated(
     options: dict[str, Any] = {}
     if isinstance(assumed, Fit):
         options = {
-            "sd": assumed.model.sd_form.name,
+            "sd": assumed.model.sd_form.offered_as,
+            "errors": "student" if assumed.model.errors.free else "normal",
             "bias": "linear" if assumed.model.bias.straight else "fractional",
         }
     for index in range(studies):
         study = _draw(assumed, candidate, np.random.default_rng([seed, index]))
         try:
-            fit = fit_eb(study, draws=500, **options)
+            fit = fit_eb(replace(study, gross_errors="keep"), draws=500, **options)
         except DataError:
             continue
         if not fit.can_recalibrate and (

@@ -1,6 +1,4 @@
-"""One SD curve through subjects' variance estimates, and draws of it."""
-
-from dataclasses import dataclass
+"""An SD curve of a fixed form through subjects' variance estimates, and draws of it."""
 
 import numpy as np
 from scipy.special import ndtr
@@ -8,6 +6,7 @@ from scipy.special import ndtr
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.intervals.wald import matrix_root, solve_scaled
 from bayes_methcomp.model.parts.sd import SdForm
+from bayes_methcomp.robust.profile import MAX_CORRELATION, Scatter
 
 # Set by judgement: fewer subjects get a constant SD.
 MIN_SUBJECTS_FOR_SHAPE = 6
@@ -17,12 +16,6 @@ N_BINS = 30
 # than Wald's. Set by judgement: they affect the draws' noise, not their distribution.
 PROPOSAL_DF = 4
 PROPOSAL_WIDTH = 1.3
-# Keeps the draws from being tied wholly to those of the slope. Set by judgement.
-MAX_CORRELATION = 0.9
-# The levels and the line behind a scatter are estimates too, so its variance is raised by these factors.
-# Set by simulating the manual's designs, with other seeds, until the SDs' intervals covered.
-GAP_ALLOWANCE = 1.15
-REPLICATE_ALLOWANCE = 1.07
 # Set by judgement, for the scoring to converge: in one step an SD changes within these factors, and
 # moves this share of the way on the log scale. Short steps keep a line that dips below zero from
 # taking all the weight.
@@ -31,21 +24,6 @@ DAMPING = 0.8
 MAX_STEPS = 60
 # With more subjects than this, the shift of the maximum by pooling is a noticeable part of its error.
 MANY_SUBJECTS = 1000
-
-
-@dataclass(frozen=True)
-class Scatter:
-    """Variance estimates by subject, each a multiple of chi-square on `df` degrees of freedom."""
-
-    subject: np.ndarray
-    variance: Floats
-    df: Floats
-
-    @classmethod
-    def of(cls, squares: Floats, df: Floats) -> "Scatter":
-        """Keep the subjects that have any degrees of freedom."""
-        subject = np.flatnonzero(df > 0)
-        return cls(subject, squares[subject] / df[subject], df[subject].astype(float))
 
 
 class Smoother:
@@ -100,15 +78,22 @@ class Smoother:
         return self.from_link(self.through(anchors, sds) @ self.form.regressors(x, centred=True).T)
 
     def draw(
-        self, anchors: Floats, normals: Floats, rng: np.random.Generator, partner: Floats, covariance: float
+        self,
+        anchors: Floats,
+        normals: Floats,
+        rng: np.random.Generator,
+        partner: Floats,
+        covariance: float,
+        allowance: float,
     ) -> Floats:
         """Draws of the SD at the anchors, from rows of standard normals. Row 0 is the estimate.
 
         Wald intervals for an SD are too short in small studies, so each anchor's distribution is
         that of the quasi-likelihood, flat in the log SDs, found by importance sampling. The log
-        SDs get the given covariance with `partner`, a standard normal of another estimate.
+        SDs get the given covariance with `partner`, a standard normal of another estimate, and
+        `allowance` times their variance.
         """
-        sd = self(anchors)
+        sd, normals = self(anchors), normals[:, : anchors.size]
         jacobian = self.terms(anchors) / self._gain(sd)[:, None]
         root = matrix_root(jacobian @ self.covariance @ jacobian.T)
         log_sd = np.linalg.norm(root, axis=1)
@@ -119,7 +104,7 @@ class Smoother:
         proposed = rng.standard_t(PROPOSAL_DF, (len(normals), limited.shape[1]))
         proposals = sd * np.exp(np.clip(PROPOSAL_WIDTH * proposed @ limited.T, -4, 4))
         log_proposal = -(PROPOSAL_DF + 1) / 2 * np.log1p(proposed**2 / PROPOSAL_DF).sum(axis=1)
-        log_weight = self._log_likelihood(anchors, proposals) - log_proposal
+        log_weight = self._log_likelihood(anchors, proposals) / allowance - log_proposal
         weight = np.exp(log_weight - log_weight.max())
         # Mix the partner into the one direction of the normals that gives this covariance.
         loading = np.linalg.pinv(root) @ np.full(anchors.size, covariance)
@@ -140,8 +125,7 @@ class Smoother:
 
     def _log_likelihood(self, anchors: Floats, sds: Floats) -> Floats:
         """Of each row's curve, from groups of neighbours pooled relative to the fitted curve."""
-        scatter, levels, is_gap = self.scatter, self.levels, self.form.component in ("new", "subject_effect")
-        dispersion = self.dispersion * (GAP_ALLOWANCE if is_gap else REPLICATE_ALLOWANCE)
+        scatter, levels, dispersion = self.scatter, self.levels, self.dispersion
         cuts = np.quantile(levels, np.arange(1, N_BINS) / N_BINS, method="inverted_cdf") + 1e-9 * np.ptp(
             levels
         )

@@ -96,12 +96,12 @@ def _quantiles(
     if replicates > 1:
         replicate = curves.sd("new", "replicate") ** 2
         variance = np.maximum(variance - replicate, 0) + replicate / replicates
-    log_density = model.errors.log_kernel((reading - curves.mean()) ** 2 / variance, 1, curves.params)
+    log_density = model.errors.log_density((reading - curves.mean()) / np.sqrt(variance), curves.params)
     log_density = log_density - np.log(variance) / 2
     density = np.exp(log_density - log_density.max(axis=1, keepdims=True)) * np.gradient(levels)
     if population == "study":
         params = dict(curves.params)
-        swing = model.movement.sd(fit.typical, fit.study) / model.trait.warp.stretch(model.span.centre)
+        swing = model.movement.sd(fit.typical, fit.kept) / model.trait.warp.stretch(model.span.centre)
         params["trait_scale"] = np.hypot(params["trait_scale"], swing)
         density *= np.exp(model.trait.log_density(params, curves.basis)) + STRANGERS / span
     mass = np.mean(density / density.sum(axis=1, keepdims=True), axis=0)

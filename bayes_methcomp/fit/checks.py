@@ -137,7 +137,7 @@ def _linearity(fit: Fit, residuals: Residuals) -> Finding:
         f"{number(abs(bend[worst]) * sd[worst], 2)} near {number(levels[worst], 3)}."
     )
     remedy = "Report bias level by level, or restrict the range."
-    if fit.model.bias.straight and fit.study.design == "plain":
+    if fit.model.bias.straight and fit.kept.design == "plain":
         remedy = f"Refit with bias={fit.record.curved_bias!r}, or restrict the range."
     return Finding(False, finding, remedy, p_value)
 
@@ -154,16 +154,14 @@ def _sd_shape(fit: Fit, residuals: Residuals) -> Finding:
     p_value, misfit, name = min([test for test in tests if test[1] >= MIN_SD_MISFIT] or tests)
     if p_value > ALARM or misfit < MIN_SD_MISFIT:
         return Finding(
-            True, f"The SDs follow the {fit.model.sd_form.name} form across the range.", "", p_value
+            True, f"The SDs follow the {fit.model.sd_form.offered_as} form across the range.", "", p_value
         )
     source = (
-        "the gap between the methods"
-        if name == "gap"
-        else f"the replicates of {fit.study.methods[name].name}"
+        "the gap between the methods" if name == "gap" else f"the replicates of {fit.kept.methods[name].name}"
     )
     return Finding(
         False,
-        f"The scatter of {source} departs from the {fit.model.sd_form.name} SD form, "
+        f"The scatter of {source} departs from the {fit.model.sd_form.offered_as} SD form, "
         f"by up to about {misfit:.0%}.",
         "Look at plot_residuals, try other forms with sd=, and rank them with compare.",
         p_value,
@@ -171,34 +169,34 @@ def _sd_shape(fit: Fit, residuals: Residuals) -> Finding:
 
 
 def _outliers(fit: Fit, residuals: Residuals) -> tuple[Finding, list[str]]:
-    p_values = np.ones(fit.study.n_subjects)
+    p_values = np.ones(fit.kept.n_subjects)
     for piece in residuals.pieces.values():
         # The expected variance is itself estimated, and less well than a pooled one would be.
         tail = fdtrc(piece.df, max(piece.df.sum() / 2, 2), piece.ratio)
         p_values[piece.subject] = np.minimum(p_values[piece.subject], tail)
     p_values *= sum(piece.df.size for piece in residuals.pieces.values())
     order = np.argsort(p_values, kind="stable")
-    labels = [str(label) for label in fit.study.subjects[order[p_values[order] <= ALARM]]]
+    labels = [str(label) for label in fit.kept.subjects[order[p_values[order] <= ALARM]]]
     p_value = min(1.0, p_values.min())
     if not labels:
         return Finding(True, "No subject lies further out than chance allows.", "", p_value), labels
     finding = f"Outlying subjects: {listing(labels, 10)}."
     if (law := fit.model.errors).resists_outliers:
-        return Finding(True, f"{finding} The {law.sentence} give them less weight.", "", p_value), labels
-    remedy = "Check their readings for mistakes, and compare with fit_bayes(errors='student')."
+        return Finding(True, f"{finding} The {law.sentence} allow for them.", "", p_value), labels
+    remedy = "Check their readings for mistakes, and compare with errors='student'."
     return Finding(False, finding, remedy, p_value), labels
 
 
 def _drift(fit: Fit, residuals: Residuals) -> Finding | None:
-    if fit.study.design == "time":
+    if fit.kept.design == "time":
         return None
     tests = []
-    for role, method in fit.study.methods.items():
+    for role, method in fit.kept.methods.items():
         place = method.centred(method.replicate.astype(float))
         spread = method.total(place**2)
         if (usable := spread > 0).any():
             scores = method.total(place * residuals.standardised[role])[usable] / np.sqrt(spread[usable])
-            step = float(place @ fit.study.lines[role].residual / spread.sum())
+            step = float(place @ fit.kept.lines[role].residual / spread.sum())
             tests.append(
                 (_mean_is_zero(scores) if abs(scores.mean()) >= MIN_DRIFT else 1.0, step, method.name)
             )
@@ -217,8 +215,8 @@ def _drift(fit: Fit, residuals: Residuals) -> Finding | None:
 
 
 def _linkage(fit: Fit, residuals: Residuals) -> Finding | None:
-    pairs = fit.study.pairs
-    if fit.study.design != "plain" or (usable := pairs[0].count > 1).sum() < 3:
+    pairs = fit.kept.pairs
+    if fit.kept.design != "plain" or (usable := pairs[0].count > 1).sum() < 3:
         return None
     reference, new = (
         method.centred(method.value) / residuals.replicate_sd[role][method.subject]

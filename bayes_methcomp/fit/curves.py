@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaincinv
 
 from bayes_methcomp.arrays import Floats, as_columns, as_levels, divide
 from bayes_methcomp.display import number
@@ -94,17 +95,20 @@ class Curves:
         sd = self._reported_sd(method)
         return sd if against == "truth" else np.sqrt(sd**2 + self.sd("reference") ** 2)
 
-    def multiplier(self, coverage: float) -> Floats:
-        """How many SDs either side of the mean hold this share of errors."""
-        return self.model.errors.quantile((1 + coverage) / 2, self.params)
+    def _law(self, method: str) -> Values:
+        """The error law's parameters. Recalibrating by a negative slope turns any skew around."""
+        if method == "recalibrated" and "skew" in self.params:
+            return {**self.params, "skew": self.params["skew"] * np.sign(np.mean(self._applied_slope()))}
+        return self.params
 
     def limit(self, method: str, side: int, coverage: float) -> Floats:
         """A limit of agreement."""
-        return self.bias(method) + side * self.multiplier(coverage) * self.difference_sd(method)
+        reach = self.model.errors.limit(side, coverage, self._law(method))
+        return self.bias(method) + reach * self.difference_sd(method)
 
     def percentage_agreement(self, method: str, coverage: float) -> Floats:
         """Taffé's index, as a percentage; NaN within one reference SD of zero."""
-        reach = self.multiplier(coverage) * self.difference_sd(method) + np.abs(self.bias(method))
+        reach = np.maximum(-self.limit(method, -1, coverage), self.limit(method, 1, coverage))
         clear = np.abs(self.x) > self.model.total_sd("reference", self.applied, self.basis)
         return 100 * (1 - divide(reach, np.abs(self.x) * clear, np.nan))
 
@@ -115,10 +119,49 @@ class Curves:
         )
 
     def probability_within(self, tolerance: Tolerance, method: str, against: str) -> Floats:
-        """Chance that a difference lies within the tolerance."""
-        bias, sd, allowed = self.bias(method), self.difference_sd(method, against), tolerance.at(self.x)
+        """Chance that a difference lies within the tolerance, unless a reading is a gross error."""
+        bias, sd = self.bias(method), self.difference_sd(method, against)
+        step = self.model.difference_step * (method == "new" and against == "reference")
+        allowed = tolerance.at(self.x, step)
+        # Sheppard's correction: the difference before its own rounding varies less.
+        sd = np.sqrt(np.maximum(sd**2 - step**2 / 12, sd**2 / 4))
         above, below = (divide(side * allowed - bias, sd, side * np.inf) for side in (1, -1))
-        return self.model.errors.cdf(above, self.params) - self.model.errors.cdf(below, self.params)
+        return self.model.errors.cdf(above, self._law(method)) - self.model.errors.cdf(
+            below, self._law(method)
+        )
+
+
+def share_within(fit: Fit, tolerance: Tolerance, method: str, against: str) -> Callable[[Curves], Floats]:
+    """The chance of agreement, with gross errors as often as the study had them.
+
+    The reference's own do not count against the true value.
+    """
+    study, gross = fit.study, fit.gross
+    rows = study.table.iloc[gross.dropped]
+    of_new, error = rows["method"].to_numpy() == 1, rows["value"].to_numpy() - gross.expected[: len(rows)]
+    counted = of_new | (against == "reference")
+    # A gross error spoils its share of its subject's comparisons.
+    share = 1 / np.where(
+        of_new, *(study.methods[role].count[rows["subject"]] for role in ("new", "reference"))
+    )
+    share, n_events = share * counted / study.seen_by_both.sum(), rows["subject"][counted].nunique()
+
+    def within(curves: Curves) -> Floats:
+        sound = curves.probability_within(tolerance, method, against)
+        if not n_events:
+            return sound
+        typical = Curves.of(fit, curves.x, fit.typical)
+        scale = np.abs(typical.slope) if method == "recalibrated" else 1.0
+        differences = typical.bias(method) + np.where(
+            of_new[:, None], error[:, None] / scale, -error[:, None]
+        )
+        agreeing = share @ (np.abs(differences) <= tolerance.at(curves.x))
+        # So few events leave their rate uncertain: it is gamma, as a Poisson count's is.
+        ranks = np.random.default_rng(0).permutation(len(sound))[:, None] + 0.5
+        factor = gammaincinv(n_events + 1 / 3, ranks / len(sound)) / n_events if len(sound) > 1 else 1.0
+        return np.clip(sound + factor * (agreeing - share.sum() * sound), 0, 1)
+
+    return within
 
 
 def levels_of(fit: Fit, at: Any) -> Floats:

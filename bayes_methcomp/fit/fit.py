@@ -1,6 +1,6 @@
 """`Fit`: the result of every estimator. Its methods check their arguments, and other modules compute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,15 +25,18 @@ from bayes_methcomp.fit.curves import (
     levels_of,
     require_comparable,
     require_method,
+    share_within,
 )
 from bayes_methcomp.fit.record import Record
 from bayes_methcomp.fit.sampling import Sampling
+from bayes_methcomp.fit.sensitivity import sensitivity
 from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import Judged, Verdict, judge
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.effect import UnsplitEffect
 from bayes_methcomp.model.priors import Priors
 from bayes_methcomp.model.simulate import replicate_study
+from bayes_methcomp.robust.gross_errors import GrossErrors, described
 from bayes_methcomp.study.study import Study
 
 if TYPE_CHECKING:
@@ -47,7 +50,7 @@ class Fit(Displayed):
     Attributes
     ----------
     study : Study
-        The data.
+        The data, with any gross errors.
     model : Model
         The parts that were fitted.
     draws : dict
@@ -56,6 +59,8 @@ class Fit(Displayed):
         Each subject's estimated true value: its posterior mean, or its BLUP (NaN if it has none).
     record : Record
         How the draws were made.
+    gross : GrossErrors
+        What `outliers` shows.
     """
 
     study: Study
@@ -63,6 +68,23 @@ class Fit(Displayed):
     draws: dict[str, Floats]
     levels: Floats
     record: Record
+    gross: GrossErrors = field(default_factory=GrossErrors)
+
+    @cached_property
+    def kept(self) -> Study:
+        """The readings that were fitted."""
+        return self.gross.kept(self.study)
+
+    def outliers(self) -> pd.DataFrame:
+        """Return the gross errors: readings that no error of measurement explains.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each: its ``row`` in the source, its ``subject``, ``method`` and ``value``, the value
+            ``expected``, and whether it was ``left_out`` of the fit.
+        """
+        return self.gross.table(self.study)
 
     @property
     def estimator(self) -> str:
@@ -130,10 +152,10 @@ class Fit(Displayed):
 
     @cached_property
     def idata(self) -> "xr.DataTree":
-        """The fit as an ArviZ DataTree. Its predictive groups are made when they are first read."""
+        """An ArviZ DataTree of the fitted readings. Its predictive groups are made when first read."""
         from bayes_methcomp.storage.tree import to_tree
 
-        return to_tree(self, derived=True)
+        return to_tree(replace(self, study=self.kept, gross=GrossErrors()), derived=True)
 
     @checked
     def save(self, path: PathLike) -> None:
@@ -181,6 +203,8 @@ class Fit(Displayed):
     def sd_lines(self, prob: Probability = 0.95) -> pd.DataFrame:
         """Return the intercept and slope of each straight SD line, as the paper reports them.
 
+        For a flexible curve, it is the line closest to it in ratio, over the subjects' true values.
+
         Parameters
         ----------
         prob : float
@@ -192,6 +216,35 @@ class Fit(Displayed):
             Indexed by source of error and term.
         """
         return summaries.sd_lines(self, prob)
+
+    @checked
+    def sensitivity(
+        self, shares: Numbers = (0, 0.25, 0.5, 0.75, 1), *, prob: Probability = 0.95
+    ) -> pd.DataFrame:
+        """Return the biases and SDs as the subject effect moves from the new method to the reference.
+
+        Two methods cannot show whose the effect is. Every other table charges it to the new method,
+        as Taffé's definition of the true value does. With one new reading per subject, all of that
+        reading's error is moved, since any of it may be a subject effect.
+
+        Parameters
+        ----------
+        shares : array_like
+            Shares of the effect's variance that are the reference's, from 0 to 1.
+        prob : float
+            Probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by ``reference_share``, then by the biases and SDs of `summary` and ``precision_ratio``.
+
+        Raises
+        ------
+        DataError
+            If the slope cannot be told from zero.
+        """
+        return sensitivity(self, as_numbers(shares, "shares"), prob)
 
     @checked
     def bias(
@@ -287,7 +340,9 @@ class Fit(Displayed):
         prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
-        """Return the limits, ``bias(x) ± 1.96 sd_d(x)``, of a new-minus-reference difference.
+        """Return the limits, ``bias(x) ± k sd_d(x)``, of a new-minus-reference difference.
+
+        ``k`` is the fitted error law's: 1.96 for normal errors.
 
         Parameters
         ----------
@@ -322,7 +377,7 @@ class Fit(Displayed):
         prob: Probability = 0.95,
         simultaneous: bool = False,
     ) -> pd.DataFrame:
-        """Return Taffé's index, ``100 * (1 - (1.96 sd_d + |bias|) / |x|)``.
+        """Return Taffé's index, ``100 * (1 - (k sd_d + |bias|) / |x|)``.
 
         Parameters
         ----------
@@ -413,6 +468,8 @@ class Fit(Displayed):
     ) -> pd.DataFrame:
         """Return the chance that a new reading lies within the tolerance of a reference reading.
 
+        It allows for the readings' rounding, and counts gross errors as often as the study had them.
+
         Parameters
         ----------
         tolerance : Tolerance
@@ -429,9 +486,7 @@ class Fit(Displayed):
         pandas.DataFrame
         """
         require_comparable(self, method)
-        return curve_table(
-            self, lambda curves: curves.probability_within(tolerance, method, against), at, prob, simultaneous
-        )
+        return curve_table(self, share_within(self, tolerance, method, against), at, prob, simultaneous)
 
     @checked
     def overall_agreement(
@@ -459,7 +514,7 @@ class Fit(Displayed):
 
         def overall(curves: Curves) -> Floats:
             weight = np.exp(self.model.trait.log_density(curves.params, curves.basis)) * np.gradient(levels)
-            within = curves.probability_within(tolerance, method, against)
+            within = share_within(self, tolerance, method, against)(curves)
             return np.average(within, axis=1, weights=weight, keepdims=True)
 
         return curve_table(self, overall, levels, prob, index=["overall"])
@@ -601,7 +656,7 @@ class Fit(Displayed):
         draws = prior_draws(self, size, rng) if prior else self.draws
         chosen = np.arange(size) if prior else rng.integers(self.n_draws, size=size)
         return [
-            replicate_study(self.model, self.study, {name: values[k] for name, values in draws.items()}, rng)
+            replicate_study(self.model, self.kept, {name: values[k] for name, values in draws.items()}, rng)
             for k in chosen
         ]
 
@@ -613,6 +668,7 @@ class Fit(Displayed):
             f"{percent(prob)} {self.interval_kind} intervals; SDs at a true value of "
             f"{number(self.model.span.centre)} {study.reference.units}".strip()
             + ".",
+            *described(self.outliers()),
             *([self.sampling.describe(), *self.sampling.problems()] if self.sampling else []),
         ]
 

@@ -27,7 +27,7 @@ class Residuals:
     """The replicates of each method and the gap between them, which are independent given the true value."""
 
     def __init__(self, fit: Fit) -> None:
-        study, model, params = fit.study, fit.model, fit.typical
+        study, model, params = fit.kept, fit.model, fit.typical
         pair = study.matched
         self.levels = np.where(study.reference.count > 0, fit.levels, model.rough_levels(study, params))
         new_time = study.lines["new"].time_mean

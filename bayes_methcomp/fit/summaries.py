@@ -12,6 +12,8 @@ from scipy.special import fdtrc, stdtr
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.curves import Curves, curve_table
+from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.flexible_sd import FlexibleSd
 from bayes_methcomp.model.parts.sd import LinearSd
 
 if TYPE_CHECKING:
@@ -83,18 +85,31 @@ def bias_tests(fit: Fit) -> pd.DataFrame:
 def sd_lines(fit: Fit, prob: float) -> pd.DataFrame:
     """See `Fit.sd_lines`."""
     model = fit.model
-    if not isinstance(model.sd_form, LinearSd):
+    if model.sd_form.offered_as not in (LinearSd.name, FlexibleSd.name):
         raise DataError(f"sd={model.sd_form.name!r} does not give straight lines. Use precision(at=...).")
     lines, of_new = {name: name for name in model.components}, model.methods["new"].component
     if model.bias.straight and fit.can_recalibrate:
         lines[of_new.replace("new", "recalibrated")] = of_new
 
+    levels = np.quantile(fit.kept.reference.seen_means, np.linspace(0.02, 0.98, 25))
+    basis = model.basis(levels)
+
+    def line(name: str, params: Values) -> Floats:
+        form = model.sds[name]
+        if isinstance(form, LinearSd):
+            at_centre, slope = (params[key] for key in form.coefficients)
+            return np.hstack([at_centre - slope * model.span.centre, slope])
+        # An effect may be zero, and so is weighted as the whole.
+        weight = 1 / model.total_sd(
+            "reference" if name in ("reference", "occasion") else "new", fit.typical, basis
+        )
+        return np.polynomial.polynomial.polyfit(levels, form(params, basis).T, 1, w=weight).T
+
     def coefficients(curves: Curves) -> Floats:
         columns = []
         for label, name in lines.items():
             scale = 1 if label == name else np.abs(curves.slope)
-            at_centre, slope = (curves.params[key] / scale for key in model.sds[name].coefficients)
-            columns += [at_centre - slope * model.span.centre, slope]
+            columns.append(line(name, curves.params) / scale)
         return np.hstack(columns)
 
     index = pd.MultiIndex.from_product([list(lines), ["intercept", "slope"]])

@@ -36,9 +36,16 @@ class Tolerance:
         if self.absolute is None and self.percent is None:
             raise DataError("The tolerance is empty. Give absolute=, percent= or both.")
 
-    def at(self, levels: ArrayLike) -> Floats:
-        """Return the acceptable difference at these true values."""
-        return np.maximum(self.absolute or 0.0, (self.percent or 0.0) * np.abs(np.asarray(levels)) / 100)
+    def at(self, levels: ArrayLike, step: float = 0.0) -> Floats:
+        """Return the acceptable difference at these true values.
+
+        Given the `step` that differences are rounded to, return it as it is before that rounding:
+        whole numbers within ±5 are continuous ones within ±5.5.
+        """
+        absolute = self.absolute or 0.0
+        if step:
+            absolute = (np.floor(absolute / step + 1e-6) + 0.5) * step
+        return np.maximum(absolute, (self.percent or 0.0) * np.abs(np.asarray(levels)) / 100)
 
     def describe(self, units: str = "") -> str:
         """Return the tolerance in words."""

@@ -11,7 +11,7 @@ import pandas as pd
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, number, percent
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.fit.curves import Curves, curve_table, levels_of, require_comparable
+from bayes_methcomp.fit.curves import Curves, curve_table, levels_of, require_comparable, share_within
 from bayes_methcomp.fit.tolerance import Tolerance
 
 if TYPE_CHECKING:
@@ -79,9 +79,10 @@ def judge(
     if prob <= 0.5:
         raise DataError(f"A verdict needs prob above 0.5, such as 0.95; got {prob!r}.")
     model, reference = fit.model, fit.study.reference
+    agreement = share_within(fit, tolerance, method, against)
 
     def quantity(curves: Curves) -> Floats:
-        return curves.bias(method) if on == "bias" else curves.probability_within(tolerance, method, against)
+        return curves.bias(method) if on == "bias" else agreement(curves)
 
     def judged(levels: Floats) -> pd.DataFrame:
         drawn = quantity(Curves.of(fit, levels))

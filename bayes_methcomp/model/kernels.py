@@ -3,8 +3,8 @@
 `table` has a row per node, as `weight_table` lays it out. `data` has a row per subject: its number
 of readings, its number of reference readings, then its products of statistics. `windows` holds each
 subject's first row and the row after its last. The error law comes as `ErrorLaw.for_kernels` gives
-it: `df` is zero unless it is Student's, and `mixture` is None if it has a closed form, in which case
-Numba compiles none of the code for it.
+it: `df` is zero unless it is Student's, standardised, and `mixture` is None if it has a closed form, in
+which case Numba compiles none of the code for it.
 """
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayes_methcomp.model.cache import cached
 
 # The width of the default model's table.
 PLAIN_COLUMNS = 10
+_ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 # Reordering sums is safe here; assuming away infinities and NaNs is not.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
 _compiled = njit(nogil=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy")
@@ -22,6 +23,20 @@ _compiled = njit(nogil=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model=
 _inlined = njit(
     forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath=_FAST, error_model="numpy"
 )
+
+
+@_inlined
+def _log(x: float) -> float:
+    """The logarithm of a positive number, within 1e-12. Unlike libm's, it vectorises."""
+    # Subtracting the bits of sqrt(1/2) leaves the exponent that brings x within a factor of sqrt(2) of one.
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    near_one = np.int64(bits - (exponent << 52)).view(np.float64)
+    # The series of 2 artanh(s).
+    s = (near_one - 1) / (near_one + 1)
+    q = s * s
+    series = 1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q / 13)))))
+    return np.int32(exponent) * np.log(2) + 2 * s * series
 
 
 @_inlined
@@ -51,9 +66,13 @@ def _log_integrand(
             penalties[node] = penalty
             penalty = -2 * _mixed(mixture, data[subject, 0], penalty, of_scales)[0]
         elif df > 0:
-            penalties[node] = np.log(1 + penalty / df)
-            penalty = (df + data[subject, 0]) * penalties[node]
+            penalties[node], penalty = 1 + penalty / (df - 2), 0.0
         logs[node] = table[row, 0] + table[row, 1] * data[subject, 1] - penalty / 2
+    if df > 0:
+        # In a loop of its own, this vectorises.
+        for node in range(size):
+            logs[node] -= (df + data[subject, 0]) / 2 * _log(penalties[node])
+    for node in range(size):
         peak = max(peak, logs[node])
     return size, peak
 
@@ -101,8 +120,8 @@ def total_and_gradient(
 ) -> tuple[float, Floats, float, Floats]:
     """Return the log-likelihood of all subjects, and its gradient in the table, `df` and the mixture."""
     # With its sizes known, the default model's loops are unrolled.
-    if table.shape[1] == PLAIN_COLUMNS and df == 0:
-        return _total_and_gradient(table, data, windows, 0.0, mixture, PLAIN_COLUMNS)
+    if table.shape[1] == PLAIN_COLUMNS:
+        return _total_and_gradient(table, data, windows, df, mixture, PLAIN_COLUMNS)
     return _total_and_gradient(table, data, windows, df, mixture, table.shape[1])
 
 
@@ -120,6 +139,12 @@ def _total_and_gradient(
         total = _exponentiate(logs, size, peak, masses)
         log_likelihood += peak + np.log(total)
         first = np.uint64(windows[subject, 0])
+        if df > 0:
+            exponent = (df + data[subject, 0]) / (df - 2)
+            for node in range(size):
+                # The logs have served, and make room for the t law's factor on each node's pull.
+                logs[node] = exponent / penalties[node]
+                df_gradient += masses[node] / total * (exponent - logs[node] - _log(penalties[node])) / 2
         for node in range(size):
             row, share = first + np.uint64(node), masses[node] / total
             gradient[row, 0] += share
@@ -135,10 +160,7 @@ def _total_and_gradient(
                     mixture_gradient[2, k] -= joint_share * penalties[node]
                     pull -= joint_share * mixture[2, k]
             elif df > 0:
-                ease = np.exp(-penalties[node])
-                exponent = (df + data[subject, 0]) / df
-                df_gradient += pull * (penalties[node] - exponent * (1 - ease))
-                pull *= exponent * ease
+                pull *= logs[node]
             for column in range(2, columns):
                 gradient[row, np.uint64(column)] += pull * data[subject, np.uint64(column)]
     return log_likelihood, gradient, df_gradient, mixture_gradient

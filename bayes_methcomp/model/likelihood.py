@@ -14,7 +14,7 @@ import numpy as np
 from bayes_methcomp.arrays import Floats, Tensor
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
-from bayes_methcomp.model.parts.error_law import NormalErrors
+from bayes_methcomp.model.parts.effect import EqualEffect
 from bayes_methcomp.model.parts.movement import Occasions, Steady, Trend
 from bayes_methcomp.study.readings import Readings
 from bayes_methcomp.study.study import Study
@@ -28,12 +28,10 @@ NARROWEST = 0.6
 
 def can_collapse(model: Model) -> bool:
     """Whether a subject's readings are normal given its true value and scale, as the table needs."""
-    steady = isinstance(model.movement, Steady)
-    # A movement is not scaled with the errors, and does not stay normal through a curve.
-    if not steady and not (isinstance(model.errors, NormalErrors) and model.bias.straight):
-        return False
-    # The reference's effect needs the curve's slope, which the basis does not hold.
-    return model.bias.straight or not model.methods["reference"].effect.present
+    # A movement does not stay normal through a curve, and an equal effect needs the curve's slope.
+    return model.bias.straight or (
+        isinstance(model.movement, Steady) and not isinstance(model.methods["reference"].effect, EqualEffect)
+    )
 
 
 class Quadratic:
@@ -103,6 +101,8 @@ def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str,
             keys = [part.replicate * study.n_subjects + part.subject for part in (method, paired)]
             method = method.select(~np.isin(keys[0], keys[1]))
         describe(role, method, origins[role])
+        ties = model.methods[role].tie_variance * study.lines[role].df
+        data[f"{role}_squares"] = data[f"{role}_squares"] + ties
         if isinstance(model.movement, Trend):
             line = study.lines[role]
             data |= {f"{role}_squares": line.squares, f"{role}_slope": line.slope}
@@ -131,7 +131,7 @@ def weight_table(
     Column 0 is the log of all that is free of data, and column 1 that log per reference reading.
     """
     form = Quadratic(xp, basis)
-    variance = {role: model.replicate_sd(role, params, basis, xp) ** 2 for role in model.methods}
+    variance = {role: model.working_variance(role, params, basis, xp) for role in model.methods}
     if not model.has_effect:
         # Only an error seen through one reading can shrink this far; the grid is then refined.
         slope = params.get("proportional_bias", params.get("curve_slope", 0.0))

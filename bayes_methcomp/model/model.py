@@ -19,16 +19,23 @@ from bayes_methcomp.study.study import Study
 
 @dataclass(frozen=True)
 class MethodModel:
-    """One method's parts. `component` names the SD curve of the error that varies between its readings."""
+    """One method's parts. `component` names the SD curve of the error that varies between its readings.
+
+    Where replicates are often tied, the likelihood adds `tie_variance` to their variance and the model's.
+    """
 
     bias: Bias
     component: str
     effect: Effect
+    tie_variance: float = 0.0
 
 
 @dataclass(frozen=True)
 class Model:
-    """The parts, placed on one study's scale. `sds` has a curve for each source of variation, by name."""
+    """The parts, placed on one study's scale. `sds` has a curve for each source of variation, by name.
+
+    Differences between the methods' readings are multiples of `difference_step`, unless it is zero.
+    """
 
     span: Span
     trait: Trait
@@ -36,6 +43,7 @@ class Model:
     errors: ErrorLaw
     methods: Mapping[str, MethodModel]
     sds: Mapping[str, SdForm]
+    difference_step: float = 0.0
 
     @property
     def bias(self) -> Bias:
@@ -50,7 +58,7 @@ class Model:
     @property
     def has_effect(self) -> bool:
         """Whether the new method has a subject effect."""
-        return self.methods["new"].effect.present
+        return "subject_effect" in self.sds
 
     @property
     def components(self) -> list[str]:
@@ -73,8 +81,10 @@ class Model:
         basis = {"centre": self.span.centre}
         for name, sd in self.sds.items():
             basis |= sd.terms(x if name == "reference" else x + self.movement.typical(new_time), xp)
-        for method in self.methods.values():
-            basis |= method.bias.terms(x, xp)
+        for role, method in self.methods.items():
+            basis |= method.bias.terms(x, xp) | method.effect.terms(role)
+            if method.tie_variance:
+                basis[f"{role}_tie_variance"] = method.tie_variance
         return basis | self.trait.terms(x, xp)
 
     def with_derived(self, free: Values, basis: Values | None = None, xp: Any = np) -> dict[str, Tensor]:
@@ -88,9 +98,14 @@ class Model:
         """SD of the error that varies between a subject's readings by one method."""
         return self.sds[self.methods[role].component](params, basis, xp)
 
+    def working_variance(self, role: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
+        """The variance that the likelihood gives that error."""
+        variance = self.replicate_sd(role, params, basis, xp) ** 2
+        return variance + basis[f"{role}_tie_variance"] if self.methods[role].tie_variance else variance
+
     def effect_sd(self, role: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
         """SD of the error that they share."""
-        return self.methods[role].effect(self, params, basis, xp)
+        return self.methods[role].effect(self, role, params, basis, xp)
 
     def total_sd(self, role: str, params: Values, basis: Values) -> Floats:
         """SD of one reading about its method's mean at the true value."""
@@ -109,11 +124,13 @@ class Model:
         """
         basis = self.basis(x, study.lines["new"].time_mean, xp)
         scale, earlier = self.errors.draw_scale(params, latent, xp) + 0 * x, None
-        context = Context(study, self.sds, params, basis, latent, xp)
+        context = Context(
+            study, self.sds, params, basis, latent, scale if self.errors.standardised else 1 + 0 * x, xp
+        )
         for role, method in self.methods.items():
             readings = study.methods[role]
             subject = readings.subject
-            own_sd = (scale * self.replicate_sd(role, params, basis, xp))[..., subject]
+            own_sd = (scale * xp.sqrt(self.working_variance(role, params, basis, xp)))[..., subject]
             moved, moved_sd = self.movement.at(readings, earlier, context)
             current, sd = x[..., subject] + moved, own_sd
             if moved_sd is not None and method.bias.straight:

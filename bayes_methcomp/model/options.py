@@ -9,7 +9,7 @@ from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.model.model import MethodModel, Model
 from bayes_methcomp.model.parts.base import Part, Span
 from bayes_methcomp.model.parts.bias import Bias, NoBias
-from bayes_methcomp.model.parts.effect import EqualEffect, NoEffect, OwnEffect, UnsplitEffect
+from bayes_methcomp.model.parts.effect import EqualEffect, NoEffect, OwnEffect, RoundingEffect, UnsplitEffect
 from bayes_methcomp.model.parts.error_law import ErrorLaw
 from bayes_methcomp.model.parts.movement import Movement
 from bayes_methcomp.model.parts.sd import SdForm
@@ -26,15 +26,17 @@ def offered(family: type[Part], function: str) -> Any:
 if TYPE_CHECKING:
     TraitName = Literal["flexible", "normal", "lognormal"]
     ErrorsName = Literal["normal", "student"]
-    BayesSd = Literal["constant", "linear", "power", "constant+proportional"]
+    BayesSd = Literal["flexible", "constant", "linear", "power", "constant+proportional"]
     BayesBias = Literal["linear", "monotone"]
     EbSd = BayesSd | Literal["fractional"]
+    EbErrors = Literal["normal", "student"]
     EbBias = Literal["linear", "fractional"]
     RetestSd = Literal["sqrt", "proportional", "constant", "linear", "fractional"]
 else:
     TraitName, ErrorsName = offered(Trait, "fit_bayes"), offered(ErrorLaw, "fit_bayes")
     BayesSd, BayesBias = offered(SdForm, "fit_bayes"), offered(Bias, "fit_bayes")
     EbSd, EbBias = offered(SdForm, "fit_eb"), offered(Bias, "fit_eb")
+    EbErrors = offered(ErrorLaw, "fit_eb")
     RetestSd = offered(SdForm, "fit_repeatability")
 
 type SubjectEffect = Literal["auto", "new", "both", "none"]
@@ -44,10 +46,14 @@ EFFECTS = {"none": (NoEffect, NoEffect), "new": (NoEffect, OwnEffect), "both": (
 
 # The defaults of every function and command.
 TRAIT: Final = "flexible"
-SD: Final = "linear"
-ERRORS: Final = "normal"
+SD: Final = "flexible"
+ERRORS: Final = "student"
 SUBJECT_EFFECT: Final = "auto"
 BIAS: Final = "linear"
+
+# Without this share of the rounding's variance added, tied replicates would pull an SD to zero. It is the
+# share that brings the variance of their squares closest to a chi-square's.
+TIE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,11 @@ class Options:
     subject_effect: SubjectEffect = SUBJECT_EFFECT
     bias: BayesBias | EbBias = BIAS
 
-    def model(self, study: Study, *, can_split: bool | np.bool_) -> Model:
-        """Place the parts on a study. `can_split` says if the new method's error can be split in two."""
+    def model(self, study: Study, *, can_split: bool | np.bool_, rounded: bool = True) -> Model:
+        """Place the parts on a study.
+
+        `can_split` says if the new method's error can be split in two, and `rounded` if rounding counts.
+        """
         means = study.reference.seen_means
         span = Span(float(means.min()), float(np.median(means)), float(means.max()))
         for option, family in (("trait", Trait), ("sd", SdForm)):
@@ -78,16 +87,26 @@ class Options:
                 "is then the total."
             )
         effects = EFFECTS.get(self.subject_effect, EFFECTS["new"]) if can_split else (NoEffect, UnsplitEffect)
-        of_reference, of_new = (kind(span) for kind in effects)
-        component = "new_replicate" if of_new.present else "new"
-        methods = {
-            "reference": MethodModel(NoBias(span), "reference", of_reference),
-            "new": MethodModel(Bias.kinds[self.bias].placed(span, study), component, of_new),
-        }
+        has_effect = effects[1].present
+        biases = NoBias(span), Bias.kinds[self.bias].placed(span, study)
+        components = "reference", "new_replicate" if has_effect else "new"
+        methods, floors = {}, {}
+        for role, bias, component, effect in zip(study.methods, biases, components, effects, strict=True):
+            step = study.methods[role].resolution * rounded
+            # Rounding adds a uniform error, whose SD is its step over the root of 12.
+            methods[role], floors[component] = MethodModel(bias, component, effect(span)), step / 12**0.5
+            if (
+                step
+                and study.design == "plain"
+                and study.methods[role].often_tied
+                and effect is not UnsplitEffect
+            ):
+                # Tied replicates share that error. A subject effect, if there is one, takes it in.
+                shared = effect(span) if effect.present else RoundingEffect(span, step)
+                methods[role] = MethodModel(bias, component, shared, TIE_SHARE * step**2 / 12)
+                floors[component] = 0.0
         movement = Movement.kinds[study.design].placed(span, study)
-        # Rounding adds a uniform error, whose SD is its step over the root of 12.
-        floors = {methods[role].component: each.resolution / 12**0.5 for role, each in study.methods.items()}
-        floors |= dict.fromkeys([*["subject_effect"] * of_new.present, *movement.components], 0.0)
+        floors |= dict.fromkeys([*["subject_effect"] * has_effect, *movement.components], 0.0)
         return Model(
             span=span,
             trait=Trait.kinds[self.trait].placed(span, study),
@@ -95,4 +114,5 @@ class Options:
             errors=ErrorLaw.kinds[self.errors].placed(span, study),
             methods=methods,
             sds={name: SdForm.kinds[self.sd](span, name, floor) for name, floor in floors.items()},
+            difference_step=study.difference_step * rounded,
         )

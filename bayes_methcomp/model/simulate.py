@@ -15,7 +15,7 @@ from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, c
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.exceptions import DataError, require_choice
 from bayes_methcomp.model.model import Model
-from bayes_methcomp.model.options import ERRORS, SD, BayesSd, ErrorsName
+from bayes_methcomp.model.options import BayesSd, ErrorsName
 from bayes_methcomp.model.parts.base import UNPLACED, random_latents
 from bayes_methcomp.model.parts.error_law import ErrorLaw, StudentErrors
 from bayes_methcomp.model.parts.movement import Trend
@@ -98,8 +98,8 @@ def simulate(
     trend: tuple[float, float] | None = None,
     reference_times: tuple[float, float] = (0, 1),
     new_times: tuple[float, float] = (0, 1),
-    sd: BayesSd = SD,
-    errors: ErrorsName = ERRORS,
+    sd: BayesSd = "linear",
+    errors: ErrorsName = "normal",
     error_parameters: Mapping[str, Finite] | None = None,
     degrees_of_freedom: Positive | None = None,
     resolution: tuple[float, float] = (0, 0),
@@ -132,10 +132,11 @@ def simulate(
     reference_times, new_times : (float, float)
         The period over which each method's times are drawn, uniformly.
     sd : str
-        The form, as in `fit_bayes`, of each SD given as a pair ``(a, b)``: ``a + b x`` if linear,
-        ``a`` if constant, ``a x^b`` for a power, and ``sqrt(a² + b x²)`` for constant plus proportional.
+        The form, as in `fit_bayes`, of each SD given as a pair ``(a, b)``: ``a + b x`` if linear or
+        flexible, ``a`` if constant, ``a x^b`` for a power, and ``sqrt(a² + b x²)`` for constant plus
+        proportional.
     errors : str
-        The error law, as in `fit_bayes`. The SDs are its scales.
+        The error law, as in `fit_bayes`. The SDs are its scales, which a fit's real SDs exceed.
     error_parameters : dict, optional
         Its parameters by name, in place of its typical ones.
     degrees_of_freedom : float, optional
@@ -165,7 +166,7 @@ def simulate(
     rng = np.random.default_rng(seed)
     law, given = ErrorLaw.kinds[errors](UNPLACED), dict(error_parameters or {})
     if degrees_of_freedom is not None:
-        if errors not in (ERRORS, StudentErrors.name):
+        if errors not in ("normal", StudentErrors.name):
             raise DataError(
                 f"degrees_of_freedom= is for Student errors, not {errors!r}. Use error_parameters=."
             )
@@ -221,15 +222,19 @@ def simulate(
         subjects=np.arange(1, n_subjects + 1).astype(str),
         linked=occasion_sd is not None,
     )
-    return draw_readings(blank, truth, rng, resolution)
+    scale = law.draw_scale(truth.error_parameters, random_latents(rng, n_subjects)) + 0 * true_values
+    return draw_readings(blank, truth, scale, rng, resolution)
 
 
 def draw_readings(
-    study: Study, truth: Truth, rng: np.random.Generator, resolution: tuple[float, float] = (0, 0)
+    study: Study,
+    truth: Truth,
+    scale: Floats,
+    rng: np.random.Generator,
+    resolution: tuple[float, float] = (0, 0),
 ) -> Study:
-    """Replace every reading of a study with one drawn from the truth."""
+    """Replace every reading of a study with one drawn from the truth, given each subject's scale."""
     n_subjects, level, table = study.n_subjects, truth.true_values, study.table
-    scale = truth.errors.draw_scale(truth.error_parameters, random_latents(rng, n_subjects)) + 0 * level
     occasions, occasion = np.unique(table["replicate"] * n_subjects + table["subject"], return_inverse=True)
     swings = np.split(rng.standard_normal(occasions.size)[occasion], [study.reference.value.size])
     curves: dict[str, tuple[Curve, Curve, Curve]] = {
@@ -240,7 +245,7 @@ def draw_readings(
     for (role, method), swing, step in zip(study.methods.items(), swings, resolution, strict=True):
         subject, (mean, replicate_sd, effect_sd) = method.subject, curves[role]
         on_line = level[subject] + truth.trends[subject] * study.elapsed(method)
-        current = on_line + truth.occasion_sd(level)[subject] * swing
+        current = on_line + (truth.occasion_sd(level) * scale**truth.errors.standardised)[subject] * swing
         effect = effect_sd(level) * rng.standard_normal(n_subjects)
         error = effect[subject] + replicate_sd(current) * rng.standard_normal(subject.size)
         value = mean(current) + scale[subject] * error
@@ -255,9 +260,10 @@ def replicate_study(model: Model, study: Study, params: dict[str, float], rng: n
         return lambda x: formula(*role, params, model.basis(x)) + 0 * x
 
     levels = model.trait.quantiles(params, rng.standard_normal(study.n_subjects))
+    scale = model.errors.draw_scale(params, random_latents(rng, levels.size)) + 0 * levels
     trends = np.zeros(levels.size)
     if study.design == "time":
-        trends = rng.normal(curve(Trend.mean)(levels), params["trend_sd"])
+        trends = rng.normal(curve(Trend.mean)(levels), params["trend_sd"] * scale**model.errors.standardised)
     truth = Truth(
         true_values=levels,
         trends=trends,
@@ -272,7 +278,7 @@ def replicate_study(model: Model, study: Study, params: dict[str, float], rng: n
         errors=model.errors,
         error_parameters=params,
     )
-    return draw_readings(study, truth, rng)
+    return draw_readings(study, truth, scale, rng)
 
 
 @dataclass(frozen=True)

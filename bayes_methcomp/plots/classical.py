@@ -41,6 +41,7 @@ def plot_bland_altman(
     ends = np.array([average.min(), average.max()])
     canvas.ax.axhline(float(result.scale == "ratio"), color=GREY, linewidth=0.8)
     canvas.points(average, difference, "Subjects' means" if result.pairing == "constant" else "Pairs", GREY)
+    canvas.not_drawn(result.gross.dropped.size)
     source = result.limits(prob=prob) if regression else result.summary(prob)
     for row in ("mean_difference", "lower_limit", "upper_limit"):
         table = source.loc[row] if regression else pd.DataFrame([source.loc[row]] * 2, index=ends)
@@ -80,6 +81,7 @@ def plot_repeatability(
     if result.pairs is not None:
         average = result.pairs["average"].to_numpy()
         canvas.points(average, result.pairs["difference"].to_numpy(), "Pairs", GREY)
+        canvas.not_drawn(int(result.outliers()["left_out"].sum()))
         # Closer together at the low end, where a square root bends most.
         at = average.min() + np.ptp(average) * np.linspace(0, 1, 81) ** 2 if at is None else at
     table = result.coefficient(at, prob=prob)

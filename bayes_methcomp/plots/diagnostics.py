@@ -97,7 +97,7 @@ def plot_residuals(
     -------
     matplotlib.axes.Axes
     """
-    canvas, residuals, study = Canvas(ax), Residuals(fit), fit.study
+    canvas, residuals, study = Canvas(ax), Residuals(fit), fit.kept
     if method not in residuals.pieces or method == "gap":
         subject, size, sd = residuals.pieces["gap"].subject, np.abs(residuals.gap), residuals.gap_sd
         colour, label = GREY, study.new.labelled(f"Gap between {study.new.name} and {study.reference.name}")
@@ -174,7 +174,7 @@ def plot_predictive(
             raise DataError(f"{study.methods[quantity].name} has no replicates to show. Use quantity='gap'.")
         return np.percentile(np.sqrt(line.squares[line.df > 0] / line.df[line.df > 0]), centiles)
 
-    observed, canvas = profile(fit.study), Canvas(ax)
+    observed, canvas = profile(fit.kept), Canvas(ax)
     drawn = np.array([profile(study) for study in fit.replicate_studies(studies, prior=prior, seed=seed)])
     source = "the priors" if prior else f"the {fit.record.draws_from}"
     canvas.curve(interval_table(drawn, centiles, prob), f"Studies drawn from {source}", SERIES[0])

@@ -27,21 +27,22 @@ from bayes_methcomp.study.readings import Readings
 def reading_levels(fit: Fit, method: Readings) -> Floats:
     """The estimated true value behind each reading."""
     levels, params = fit.levels[method.subject], fit.typical
-    if fit.study.design != "time":
+    if fit.kept.design != "time":
         return levels
-    line, basis = fit.study.lines["reference"], fit.model.basis(fit.levels)
+    line, basis = fit.kept.lines["reference"], fit.model.basis(fit.levels)
     expected = Trend.mean(params, basis)
     information = (
         line.time_squares * (params["trend_sd"] / fit.model.replicate_sd("reference", params, basis)) ** 2
     )
     trend = expected + (line.slope - expected) * information / (1 + information)
-    return levels + trend[method.subject] * fit.study.elapsed(method)
+    return levels + trend[method.subject] * fit.kept.elapsed(method)
 
 
 def _readings(canvas: Overlay) -> None:
-    for role, method in canvas.first.study.methods.items():
+    for role, method in canvas.first.kept.methods.items():
         levels = reading_levels(canvas.first, method)
         canvas.points(levels, method.value, method.name, COLOURS[role], MARKERS[role])
+    canvas.not_drawn(canvas.first.gross.dropped.size)
 
 
 def _mean_lines(canvas: Overlay) -> None:
@@ -136,6 +137,8 @@ def plot_precision(
 ) -> Axes:
     """Draw the precision plot: each method's error SD against the true value.
 
+    Where a total includes a subject effect, the last fit's repeatability is drawn beside it.
+
     Parameters
     ----------
     *fits, prob, simultaneous, ax
@@ -156,6 +159,14 @@ def plot_precision(
     for method in methods:
         table = partial(Fit.precision, method=method, component=component, **canvas.band)
         canvas.each(table, f"{{{method}}}", COLOURS[method])
+        # Unlike the total, repeatability does not depend on whose the subject effect is.
+        role = "reference" if method == "reference" else "new"
+        if component == "total" and canvas.last.model.methods[role].effect.present:
+            own = canvas.last.precision(method, component="replicate")["estimate"]
+            style: dict = {"marker": "o", "markersize": 4, "markevery": 5, "markerfacecolor": "white"}
+            line = canvas.ax.plot(own.index, own, color=COLOURS[method], linewidth=0.9, **style)[0]
+            which = f" ({list(canvas.fits)[-1]})" * (len(canvas.fits) > 1)
+            canvas.add(f"{method_name(canvas.last, method)}, repeatability{which}", line)
     canvas.ax.set_ylim(bottom=0)
     quantity = {"total": "measurement error", "replicate": "replicates", "subject": "the subject effect"}
     scales = (canvas.new if method == "new" else canvas.reference for method in methods)

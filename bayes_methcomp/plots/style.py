@@ -77,6 +77,11 @@ class Canvas:
         )
         self.add(label, self.ax.plot([], [], markersize=5, alpha=0.7, **style)[0])
 
+    def not_drawn(self, n_gross: int) -> None:
+        """Count in the legend any gross errors, which would squeeze the other points into a line."""
+        if n_gross:
+            self.add(f"Gross errors, not drawn: {n_gross:,}", self.ax.plot([], [], linestyle="none")[0])
+
     def add(self, label: str, handle: Any) -> None:
         """Give an artist a legend entry, unless the label is empty or taken."""
         if label:
@@ -116,8 +121,8 @@ class Overlay(Canvas):
     ) -> None:
         self.fits = named(fits)
         super().__init__(ax)
-        self.first = next(iter(self.fits.values()))
-        self.reference, self.new = self.first.study.reference, self.first.study.new
+        self.first, self.last = (list(self.fits.values())[end] for end in (0, -1))
+        self.reference, self.new = self.first.kept.reference, self.first.kept.new
         self.levels = np.linspace(self.first.model.span.low, self.first.model.span.high, 61)
         self.band: dict[str, Any] = {"prob": prob, "simultaneous": simultaneous}
 

@@ -17,7 +17,7 @@ from bayes_methcomp.reading.summary_rows import refuse_summary_rows
 from bayes_methcomp.reading.table import Header, Table
 from bayes_methcomp.reading.times import parse_times
 from bayes_methcomp.study.requirements import require_distinct
-from bayes_methcomp.study.study import MAX_READINGS, ROLES, Study
+from bayes_methcomp.study.study import MAX_READINGS, ROLES, GrossErrorPolicy, Study
 
 type Columns = Hashable | Sequence[Hashable]
 
@@ -46,6 +46,7 @@ def read_study(
     repeated_rows: Literal["error", "pool", "keep"] = "error",
     summary_rows: Literal["error", "keep"] = "error",
     label_case: Literal["error", "same", "different"] = "error",
+    gross_errors: GrossErrorPolicy = "exclude",
 ) -> Study:
     """Read a study from a file or a table.
 
@@ -93,6 +94,9 @@ def read_study(
         What to do with a row that holds the mean, SD or the like of the rows above.
     label_case : {"error", "same", "different"}
         Whether labels such as "p1" and "P1" are one subject.
+    gross_errors : {"exclude", "keep"}
+        Whether analyses leave out a reading that no error of measurement explains, or fit it like any
+        other. Either way it stays in the study, and their ``outliers()`` names it.
 
     Returns
     -------
@@ -204,6 +208,7 @@ def read_study(
         "subject": renumbered[codes[rows]],
         "value": values[rows, columns],
         "replicate": position[rows] * max(map(len, groups)) + place,
+        "row": cells.index.to_numpy(np.int64)[rows] if cells.index.dtype.kind in "iu" else rows,
     }
     study = Study(
         table=pd.DataFrame(readings | ({} if time is None else {"time": times[rows]}), copy=False),
@@ -214,6 +219,7 @@ def read_study(
         paired=not long or order_column is not None or occasion is True,
         time_units=time_units,
         left_out={reason: count for reason, count in left_out.items() if count},
+        gross_errors=gross_errors,
     )
     require_distinct(study)
     return study

@@ -21,7 +21,7 @@ from bayes_methcomp.decisions.comparison import (
     require_same_data,
     side_by_side,
 )
-from bayes_methcomp.display import percent
+from bayes_methcomp.display import percent, with_interval
 from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.fit import Fit
@@ -32,8 +32,12 @@ from bayes_methcomp.plots import agreement, classical, diagnostics, fits as fit_
 from bayes_methcomp.plots.style import Fits, as_figure, named
 from bayes_methcomp.reporting import wording
 from bayes_methcomp.reporting.page import Report, Section, readable
+from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
+
+# The page lists at most so many gross errors; the exported table has them all.
+MOST_SHOWN = 50
 
 
 @checked
@@ -87,11 +91,14 @@ def report(
         require_same_data(fits)
         name = max(reversed(fits), key=lambda name: fits[name].record.joint)
         levels = fits[name].decision_levels if at is None else at
+        page.gross_errors(fits[name])
         page.report.findings += wording.fit_findings(name, fits[name], prob)
         page.estimates()
         page.curves(fits[name], levels)
+        page.sensitivity(fits[name])
         verdict = page.agreement(fits[name], levels, tolerance, required)
     else:
+        page.gross_errors(None)
         also = ", and so a verdict," if tolerance else ""
         page.report.findings.append(
             f"Bias and precision against the true value{also} could not be estimated. {missing}"
@@ -108,7 +115,7 @@ def report(
 
 def _fitted(study: Study, seed: int) -> tuple[dict[str, Fit], str]:
     try:
-        require_fittable(study)
+        require_fittable(GrossErrors.find(study).kept(study))
     except DataError as error:
         return {}, str(error)
     from bayes_methcomp.estimators.bayes.estimate import fit_bayes
@@ -151,6 +158,29 @@ class _Builder:
     def readings(self) -> None:
         self._section("design", "Design and exclusions", *self.study.notes())
         self._table("design", "Readings", self.study.summary())
+
+    def gross_errors(self, fit: Fit | None) -> None:
+        table = fit.outliers() if fit else GrossErrors.find(self.study).table(self.study)
+        self.report.findings += wording.gross_findings(table, self.study, fit, self.prob)
+        if len(table):
+            self._table("outliers", "Gross errors", table, table.head(MOST_SHOWN))
+
+    def sensitivity(self, fit: Fit) -> None:
+        if not fit.can_recalibrate:
+            return
+        table = fit.sensitivity([0, 0.5, 1], prob=self.prob)
+        shown = table.apply(with_interval, axis=1).unstack(0, sort=False).rename(columns=percent)
+        self._say(
+            "Two methods cannot show whose the disagreement that is particular to a subject is. "
+            f"The curves take {'half' if fit.settings.get('subject_effect') == 'both' else 'none'} of it "
+            f"to be {self.study.reference.name}'s."
+        )
+        self._table(
+            "sensitivity",
+            f"By the share of that disagreement that is {self.study.reference.name}'s",
+            table,
+            shown,
+        )
 
     def estimates(self) -> None:
         fits, first = self.fits, next(iter(self.fits.values()))
@@ -292,6 +322,8 @@ class _Builder:
                 f"{limits.quantity}, with {percent(self.prob)} confidence intervals",
                 limits.summary(self.prob),
             )
+            with self._unless_refused("The table of percentile limits"):
+                self._table("percentile_limits", "Percentile limits", limits.percentile_limits(self.prob))
             self._figure(
                 "bland_altman",
                 "Limits of agreement, the same at every level.",

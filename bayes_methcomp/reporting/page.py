@@ -32,13 +32,13 @@ class Section:
     captions: dict[str, str] = field(default_factory=dict)
 
 
+def words(name: object) -> str:
+    """One of the package's names, as a reader would write it."""
+    return " ".join({"sd": "SD", "elpd": "ELPD", "se": "SE"}.get(word, word) for word in str(name).split("_"))
+
+
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """A table as text, with each estimate and its interval in one cell and the package's names as words."""
-
-    def words(name: object) -> str:
-        return " ".join(
-            {"sd": "SD", "elpd": "ELPD", "se": "SE"}.get(word, word) for word in str(name).split("_")
-        )
 
     def text(cell: Any) -> str:
         if isinstance(cell, bool):

@@ -1,14 +1,33 @@
 """The report's findings and its methods paragraph, in plain sentences."""
 
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 import pandas as pd
 
 from bayes_methcomp import __version__
+from bayes_methcomp.classical.bland_altman import bland_altman
 from bayes_methcomp.classical.differences import PAIRINGS, BlandAltman
 from bayes_methcomp.display import number, percent, with_interval
+from bayes_methcomp.exceptions import DataError, FitWarning
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.verdict import Verdict
+from bayes_methcomp.reporting.page import words
+from bayes_methcomp.robust.gross_errors import described
+from bayes_methcomp.study.study import Study
+
+HEADLINE = [
+    "differential_bias",
+    "proportional_bias",
+    "bias_at_centre",
+    "slope_at_centre",
+    "reference_sd",
+    "new_sd",
+]
+# Enough for figures that are quoted to three digits beside their intervals.
+REFIT_DRAWS = 2000
 
 
 def _in(units: str) -> str:
@@ -33,34 +52,98 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
             f"At a true value of {number(centre, 3)}{units}, {new.name} {direction}: its "
             f"bias is {with_interval(bias)}{units}."
         )
-    if fit.model.bias.straight:
-        slope = summary.loc["proportional_bias"]
-        changes = "changes with the level"
-        change = _by_interval(slope, 1, changes, "may be the same at every level", changes)
-        findings.append(
-            "The differential bias is "
-            f"{with_interval(summary.loc['differential_bias'])}{_in(new.units)} and the "
-            "proportional "
-            f"bias {with_interval(slope)}" + (f", so the bias {change}." if fit.study.same_units else ".")
-        )
+    if not fit.model.bias.straight:
+        slope = with_interval(summary.loc["slope_at_centre"])
+        findings.append(f"The bias follows a curve, whose slope at that level is {slope}.")
     else:
         findings.append(
-            "The bias follows a curve, whose slope at that level is "
-            f"{with_interval(summary.loc['slope_at_centre'])}."
+            f"The differential bias is {with_interval(summary.loc['differential_bias'])}{_in(new.units)} and "
+            f"the proportional bias {with_interval(summary.loc['proportional_bias'])}."
         )
     if not fit.can_recalibrate:
         return [*findings, f"The slope cannot be told from zero, so {new.name} cannot be recalibrated."]
-    ratio = fit.precision_ratio(at=centre, prob=prob).iloc[0]
-    verdict = _by_interval(
-        ratio, 1, "more precise than", "not clearly different in precision from", "less precise than"
+    # The slope and the ratio of the SDs move one way with the effect, so its ends stand for all between.
+    ends = [table.droplevel(0) for _, table in fit.sensitivity([0, 1], prob=prob).groupby(level=0)]
+    findings[-1] += _on_slope(fit, ends)
+    return [*findings, _on_precision(fit, ends), *_on_repeatability(fit, prob)]
+
+
+def _whose(fit: Fit) -> list[str]:
+    """The two ends of `Fit.sensitivity`, in words."""
+    what = (
+        "the disagreement that is particular to a subject"
+        if fit.model.has_effect
+        else "the unexplained scatter"
     )
-    findings.append(
-        f"After recalibration, {new.name} is {verdict} {reference.name} at "
-        f"{number(centre, 3)}{units}: their error SDs are "
-        f"{with_interval(summary.loc['recalibrated_sd'])} and "
-        f"{with_interval(summary.loc['reference_sd'])}{units}."
+    return [f"if {what} is all {fit.study.new.name}'s", f"if it is all {fit.study.reference.name}'s"]
+
+
+def _on_slope(fit: Fit, ends: list[pd.DataFrame]) -> str:
+    rows = [end.iloc[1] for end in ends]
+    found = {_by_interval(row, 1, "falls as the level rises", "", "rises with the level") for row in rows}
+    whose = _whose(fit)
+    if not (fit.study.same_units and fit.model.bias.straight):
+        return f" It is {with_interval(rows[0])} {whose[0]}, and {with_interval(rows[1])} {whose[1]}."
+    if len(found) == 1:
+        change = found.pop() or "may be the same at every level"
+        return f" The bias {change}, whichever method the scatter is due to."
+    return (
+        f" Whether the bias changes with the level depends on what two methods cannot show: the proportional "
+        f"bias is {with_interval(rows[0])} {whose[0]}, and {with_interval(rows[1])} {whose[1]}."
     )
-    return findings
+
+
+def _on_precision(fit: Fit, ends: list[pd.DataFrame]) -> str:
+    reference, new = fit.study.reference, fit.study.new
+    where, whose = f"{number(fit.model.span.centre, 3)}{_in(reference.units)}", _whose(fit)
+    kinds = "more precise than", "not clearly different in precision from", "less precise than"
+    found = {_by_interval(end.loc["precision_ratio"], 1, *kinds) for end in ends}
+    sds = [
+        f"{with_interval(end.loc['recalibrated_sd'])} and {with_interval(end.loc['reference_sd'])}"
+        f"{_in(reference.units)} {condition}"
+        for end, condition in zip(ends, whose, strict=True)
+    ]
+    opening = (
+        f"After recalibration, {new.name} is {found.pop()} {reference.name} at {where}, whichever method the "
+        "scatter is due to."
+        if len(found) == 1
+        else f"Which method is the more precise at {where} depends on what two methods cannot show."
+    )
+    return (
+        f"{opening} The error SDs of recalibrated {new.name} and of {reference.name} are {sds[0]}; {sds[1]}."
+    )
+
+
+def _on_repeatability(fit: Fit, prob: float) -> list[str]:
+    if not fit.model.has_effect:
+        return []
+    sds = []
+    for role in ("new", "reference"):
+        method = fit.study.methods[role]
+        row = fit.precision(role, fit.model.span.centre, component="replicate", prob=prob).iloc[0]
+        sds.append(f"{with_interval(row)}{_in(method.units)} for {method.name}")
+    return [f"Repeatability does not depend on that. The SD of replicates there is {' and '.join(sds)}."]
+
+
+def gross_findings(table: pd.DataFrame, study: Study, fit: Fit | None, prob: float) -> list[str]:
+    """The gross errors by name, and the headline figures with those that were left out."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        findings = [f"ATTENTION: {sentence}" for sentence in described(table)]
+        if not table["left_out"].any():
+            return findings
+        whole, them, figures = replace(study, gross_errors="keep"), "it" if len(table) == 1 else "them", []
+        if fit and fit.record.repeatable:
+            try:
+                rows = fit.record.refit(whole, REFIT_DRAWS).summary(prob).filter(HEADLINE, axis=0)
+                listed = (f"{words(name)} {with_interval(row)}" for name, row in rows.iterrows())
+                figures.append(f"the fit gives: {', '.join(listed)}")
+            except DataError:
+                figures.append("the study cannot be fitted")
+        with suppress(DataError):
+            lower, upper = bland_altman(whole).summary()["estimate"][["lower_limit", "upper_limit"]]
+            figures.append(f"Bland and Altman's limits are {number(lower, 3)} to {number(upper, 3)}")
+    counted = f"Shares and verdicts still count {them}." if fit else ""
+    return [*findings, " ".join([*(f"With {them} kept, {figure}." for figure in figures), counted]).strip()]
 
 
 def agreement_finding(limits: BlandAltman, prob: float) -> str:
@@ -88,6 +171,11 @@ def methods_paragraph(
         sentences.append(
             f"Limits of agreement followed Bland and Altman for {PAIRINGS[limits.pairing]}, with "
             f"{limits.interval.replace('mover', 'MOVER')} intervals."
+        )
+    if first_fit := next((fit for fit in fits.values() if fit.gross.dropped.size), None):
+        sentences.append(
+            f"Readings that no error of measurement explained ({first_fit.gross.dropped.size:,}) were left "
+            "out of the estimates, and counted in the shares of agreement."
         )
     if verdict:
         sentences.append(f"The criterion of acceptability was {verdict.criterion}.")

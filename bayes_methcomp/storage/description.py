@@ -25,7 +25,7 @@ FORMAT_VERSION = 2
 _KINDS: list[type[Record]] = [TwoStage, Joint, OwnSampling]
 RECORDS = {record.kind: record for record in _KINDS}
 SHARED_PARTS = {"trait": Trait, "movement": Movement, "errors": ErrorLaw}
-STUDY_FIELDS = ("names", "units", "linked", "paired", "time_units", "left_out")
+STUDY_FIELDS = ("names", "units", "linked", "paired", "time_units", "left_out", "gross_errors")
 SAMPLING_FIELDS = ("chains", "runs", "quadrature_error", "stride")
 
 
@@ -41,7 +41,12 @@ def describe(fit: Fit) -> dict[str, Any]:
         return {"kind": each.name} | {name: value for name, value in asdict(each).items() if name != "span"}
 
     methods = {
-        role: {"bias": part(method.bias), "sd": method.component, "effect": part(method.effect)}
+        role: {
+            "bias": part(method.bias),
+            "sd": method.component,
+            "effect": part(method.effect),
+            "tie_variance": method.tie_variance,
+        }
         for role, method in model.methods.items()
     }
     return {
@@ -51,7 +56,9 @@ def describe(fit: Fit) -> dict[str, Any]:
             **{name: part(getattr(model, name)) for name in SHARED_PARTS},
             "methods": methods,
             "sds": [part(sd) for sd in model.sds.values()],
+            "difference_step": model.difference_step,
         },
+        "gross_errors_left_out": fit.gross.left_out,
         "record": {
             "kind": record.kind,
             "settings": record.settings,
@@ -73,7 +80,7 @@ def require_known(what: str, names: Any, known: Any) -> None:
 
 def model_from(saved: dict[str, Any]) -> Model:
     """The model that was described."""
-    require_known("part", saved, ["span", "methods", "sds", *SHARED_PARTS])
+    require_known("part", saved, ["span", "methods", "sds", "difference_step", *SHARED_PARTS])
     span = Span(*saved["span"])
 
     def part(family: type[Part], fields: dict[str, Any]) -> Any:
@@ -88,13 +95,19 @@ def model_from(saved: dict[str, Any]) -> Model:
 
     methods = {}
     for role, method in saved["methods"].items():
-        require_known("part", method, ["bias", "sd", "effect"])
-        methods[role] = MethodModel(part(Bias, method["bias"]), method["sd"], part(Effect, method["effect"]))
+        require_known("part", method, ["bias", "sd", "effect", "tie_variance"])
+        methods[role] = MethodModel(
+            part(Bias, method["bias"]),
+            method["sd"],
+            part(Effect, method["effect"]),
+            method.get("tie_variance", 0.0),
+        )
     return Model(
         span=span,
         **{name: part(family, saved[name]) for name, family in SHARED_PARTS.items()},
         methods=methods,
         sds={sd["component"]: part(SdForm, sd) for sd in saved["sds"]},
+        difference_step=saved.get("difference_step", 0.0),
     )
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.model.priors import as_json, from_json
+from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.storage import format_1
 from bayes_methcomp.storage.description import (
     FORMAT_VERSION,
@@ -22,8 +23,8 @@ from bayes_methcomp.storage.description import (
 from bayes_methcomp.storage.groups import DerivedGroups
 from bayes_methcomp.study.study import Study
 
-# The columns of a study's table, besides the method and the value.
-COLUMNS = ("subject", "replicate", "time")
+# The columns of a study's table, besides the method and the value; and the value expected of a gross error.
+COLUMNS = ("subject", "replicate", "time", "row", "expected")
 
 
 def to_tree(fit: Fit, *, derived: bool) -> xr.DataTree:
@@ -45,8 +46,13 @@ def to_tree(fit: Fit, *, derived: bool) -> xr.DataTree:
     subjects = {"subject": study.subjects.astype(object)}
     observed: dict[str, Any] = {}
     constant: dict[str, Any] = {}
+    table = study.table
+    if fit.gross.position.size:
+        expected = np.full(len(table), np.nan)
+        expected[fit.gross.position] = fit.gross.expected
+        table = table.assign(expected=expected)
     for role, rows in study.rows.items():
-        for name, column in study.table.iloc[rows].drop(columns="method").items():
+        for name, column in table.iloc[rows].drop(columns="method").items():
             group, key = (observed, role) if name == "value" else (constant, f"{role}_{name}")
             group[key] = (f"{role}_reading", column.to_numpy())
     groups = {
@@ -105,5 +111,9 @@ def from_tree(tree: Any) -> Fit:
         latents=latents,
     )
     table = pd.concat([rows(index, role) for index, role in enumerate(roles)])
+    expected = table.pop("expected").to_numpy() if "expected" in table else np.array([])
+    gross = GrossErrors.of(expected, saved.get("gross_errors_left_out", True))
     study = Study(table, subjects=tree["true_values"]["subject"].values, **saved["study"])
-    return Fit(study, model_from(saved["model"]), flat("posterior"), levels, record_from(record, sampling))
+    return Fit(
+        study, model_from(saved["model"]), flat("posterior"), levels, record_from(record, sampling), gross
+    )

@@ -9,6 +9,12 @@ from typing import Any
 import numpy as np
 
 from bayes_methcomp.arrays import Floats, Ints, divide
+from bayes_methcomp.study.rounding import common_step
+
+# With an SD above this share of the step, replicates share under 1% of their rounding's variance.
+TIED_BELOW = 0.45
+# One, two or three replicates fill so many ranks equally, and more are well enough summed up by them.
+N_RANKS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +22,7 @@ class Readings:
     """One method's rows of a study's table, and their statistics by subject.
 
     `replicate` is a reading's place in its subject's series, or its occasion in a linked study.
+    `row` is where its table had it.
     """
 
     name: str
@@ -25,12 +32,13 @@ class Readings:
     value: Floats
     replicate: Ints
     time: Floats | None = None
+    row: Ints | None = None
 
     def labelled(self, quantity: str) -> str:
         """Name a quantity with this method's units."""
         return f"{quantity} ({self.units})" if self.units else quantity
 
-    def total(self, values: Floats) -> Floats:
+    def total(self, values: np.ndarray) -> Floats:
         """Sum a quantity over each subject's readings."""
         return np.bincount(self.subject, values, self.n_subjects).astype(float)
 
@@ -69,16 +77,28 @@ class Readings:
 
     @cached_property
     def resolution(self) -> float:
-        """The smallest step between distinct readings, which is the unit they were rounded to."""
-        steps = np.diff(np.unique(self.value))
-        steps = steps[steps > 1e-12 * np.abs(self.value).max(initial=0)]
-        return float(steps.min()) if steps.size else 0.0
+        """The unit that the readings were rounded to; zero if they show none."""
+        return common_step(self.value)
+
+    @cached_property
+    def often_tied(self) -> bool:
+        """Whether, in some third of the range, replicates vary so little that they round alike."""
+        replicated = np.flatnonzero(self.count > 1)
+        variance = self.sum_of_squares[replicated] / (self.count[replicated] - 1)
+        thirds = np.array_split(variance[np.lexsort((variance, self.mean[replicated]))], 3)
+        return any(third.size and third.mean() < (TIED_BELOW * self.resolution) ** 2 for third in thirds)
 
     @property
     def place(self) -> Ints:
         """Each reading's rank among its subject's, by replicate."""
         rank = np.argsort(np.lexsort((self.replicate, self.subject)))
         return rank - (np.cumsum(self.count) - self.count)[self.subject]
+
+    def evenly(self, values: Floats, subjects: Ints) -> Floats:
+        """For each of these subjects, a quantity at `N_RANKS` evenly spaced ranks of its readings."""
+        ordered, first = values[np.lexsort((values, self.subject))], np.cumsum(self.count) - self.count
+        ranks = np.outer(self.count[subjects], (np.arange(N_RANKS) + 0.5) / N_RANKS).astype(int)
+        return ordered[first[subjects, None] + ranks]
 
     def select(self, rows: Any) -> Readings:
         """Keep the given readings, in the given order."""
@@ -88,6 +108,7 @@ class Readings:
             value=self.value[rows],
             replicate=self.replicate[rows],
             time=None if self.time is None else self.time[rows],
+            row=None if self.row is None else self.row[rows],
         )
 
 
@@ -127,3 +148,8 @@ class Matched:
     new: Floats
     reference_weight: Floats
     new_weight: Floats
+
+
+def every_difference(first: Floats, second: Floats) -> Floats:
+    """Row by row, each value of the first less each of the second."""
+    return (first[:, :, None] - second[:, None, :]).reshape(len(first), -1)

@@ -13,9 +13,12 @@ from bayes_methcomp.arrays import Floats, Ints, divide
 from bayes_methcomp.display import Displayed, left_out_notes
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.study.readings import Matched, OwnLine, Readings
+from bayes_methcomp.study.rounding import common_step
 
 MAX_READINGS = 10_000_000
 ROLES = ("reference", "new")
+
+type GrossErrorPolicy = Literal["exclude", "keep"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +29,7 @@ class Study(Displayed):
     ----------
     table : pandas.DataFrame
         A row per reading, method by method: its ``method`` and ``subject`` as positions, its
-        ``value``, its ``replicate`` or occasion and, if given, its ``time``.
+        ``value``, its ``replicate`` or occasion and, if known, its ``time`` and its ``row`` in the source.
     names, units : dict
         Of each method, by its role: ``"reference"`` or ``"new"``.
     subjects : numpy.ndarray
@@ -39,6 +42,8 @@ class Study(Displayed):
         ``"day"`` if the times were dates.
     left_out : dict
         The count of rows or cells that were left out, by reason.
+    gross_errors : {"exclude", "keep"}
+        What analyses do with a reading that no error of measurement explains.
     truth : Truth or None
         What a simulated study was drawn from.
     """
@@ -51,6 +56,7 @@ class Study(Displayed):
     paired: bool = True
     time_units: str = ""
     left_out: dict[str, int] = field(default_factory=dict)
+    gross_errors: GrossErrorPolicy = "exclude"
     truth: Any = None
 
     @property
@@ -93,6 +99,11 @@ class Study(Displayed):
     def same_units(self) -> bool:
         """Whether one method's readings can be subtracted from the other's."""
         return len(set(self.units.values())) == 1
+
+    @property
+    def difference_step(self) -> float:
+        """What differences between the methods' readings are multiples of; zero if nothing."""
+        return common_step(self.reference.value, self.new.value) if self.same_units else 0.0
 
     def require_same_units(self, remedy: str) -> None:
         """Raise a DataError with this remedy, unless the methods have the same units."""

@@ -3,6 +3,7 @@
 import secrets
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from bayes_methcomp.arguments import Probability, Seed, between, checked
@@ -27,6 +28,7 @@ from bayes_methcomp.model.options import (
     TraitName,
 )
 from bayes_methcomp.model.priors import Prior
+from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.study.study import Study
 
 # Nodes times draws. More than this takes some seconds, and so shows its progress.
@@ -64,10 +66,10 @@ def fit_bayes(
         The reference must have replicates.
     trait : {"flexible", "normal", "lognormal"}
         Distribution of the true values.
-    sd : {"linear", "constant", "power", "constant+proportional"}
-        How each SD depends on the true value.
-    errors : {"normal", "student"}
-        Student t errors give less weight to outlying subjects.
+    sd : {"flexible", "linear", "constant", "power", "constant+proportional"}
+        How each SD depends on the true value. "flexible" learns the shape, and includes the others.
+    errors : {"student", "normal"}
+        "student" learns how heavy the tails are. Either way, the SDs are real SDs.
     subject_effect : {"auto", "new", "both", "none"}
         Which methods have an error shared by a subject's readings. "auto" is "new" if the new
         method has replicates, and otherwise "none".
@@ -96,7 +98,8 @@ def fit_bayes(
     Warns
     -----
     FitWarning
-        If R-hat, the effective sample size, divergences or the quadrature leave doubt.
+        If R-hat, the effective sample size, divergences or the quadrature leave doubt, and if a gross
+        error was left out.
 
     Examples
     --------
@@ -107,10 +110,11 @@ def fit_bayes(
     """
     settings = dict(locals(), priors=dict(priors or {}), seed=secrets.randbits(31) if seed is None else seed)
     del settings["study"], settings["progress"]
-    fit = sample_joint_model(study, settings, progress, MAX_R_HAT)
+    gross = GrossErrors.find(study)
+    fit = sample_joint_model(gross.kept(study), settings, progress, MAX_R_HAT)
     if fit.sampling and (problems := fit.sampling.problems()):
         warn(" ".join(problems))
-    return fit
+    return replace(fit, study=study, gross=gross)
 
 
 def sample_joint_model(
@@ -191,7 +195,8 @@ def pymc_model(
     """
     settings = dict(locals(), priors=dict(priors or {}))
     del settings["study"], settings["true_values"]
-    problem = Problem.of(study, settings)
+    kept = GrossErrors.find(study).kept(study)
+    problem = Problem.of(kept, settings)
     load_pytensor()
     import pymc as pm
 
@@ -199,7 +204,7 @@ def pymc_model(
     from bayes_methcomp.estimators.bayes.collapsed import graph
 
     if true_values == "explicit":
-        joint = explicit.build_model(problem, study)
+        joint = explicit.build_model(problem, kept)
     elif not can_collapse(problem.model):
         raise DataError(
             "With these parts the true values cannot be integrated out. Use true_values='explicit'."

@@ -17,6 +17,7 @@ from bayes_methcomp.estimators.bayes.variables import Standardised, add_paramete
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.effect import RoundingEffect
 from bayes_methcomp.study.study import Study
 
 # Hundreds of latent variables mix more slowly than a dozen parameters, so warm-up is this many times
@@ -70,7 +71,11 @@ def build_model(problem: Problem, study: Study) -> Any:
             return pm.Deterministic(name, (total - mean) / sd, dims=dims)
 
         def observed(role: str, mean: Tensor, sd: Tensor) -> Tensor:
-            return pm.Normal(role, mean, sd, observed=study.methods[role].value, dims=f"{role}_reading")
+            method = study.methods[role]
+            if tie_variance := model.methods[role].tie_variance:
+                added = tie_variance * (1 - 1 / method.count[method.subject])
+                pm.Potential(f"{role}_ties", -added / sd**2 / 2, dims=f"{role}_reading")
+            return pm.Normal(role, mean, sd, observed=method.value, dims=f"{role}_reading")
 
         start = Standardised(level, sd / level if trait.needs_positive else sd, trait.needs_positive)
         x = started(
@@ -99,7 +104,8 @@ def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats)
     for role, method in study.methods.items():
         mean = np.where(method.count > 0, method.mean, model.methods[role].bias(guess, basis))
         error = sd[role] / np.sqrt(np.maximum(method.count, 1))
-        starts[f"{role}_effect_score"] = Standardised(mean, error, positive=False)
+        if not isinstance(model.methods[role].effect, RoundingEffect):
+            starts[f"{role}_effect_score"] = Standardised(mean, error, positive=False)
     return starts
 
 
@@ -113,7 +119,7 @@ class ExplicitEngine:
         if problem.study.n_subjects > MAX_SUBJECTS:
             raise DataError(
                 f"With these parts each true value is sampled, for up to {MAX_SUBJECTS:,} subjects, not "
-                f"{problem.study.n_subjects:,}. Use normal errors and a straight bias, or fit_eb."
+                f"{problem.study.n_subjects:,}. Use a straight bias, or fit_eb."
             )
         self.problem = problem
 

@@ -30,12 +30,16 @@ MIN_STORED_DRAWS = 400
 
 @dataclass(frozen=True)
 class Problem:
-    """A model and its priors, on a study whose subjects are in order of level."""
+    """A model and its priors, on a study whose subjects are in order of level.
+
+    A straight bias is surest at the level `balance`.
+    """
 
     study: Study
     model: Model
     free: dict[str, Free]
     priors: Priors
+    balance: float
 
     @classmethod
     def of(cls, study: Study, settings: Mapping[str, Any]) -> Self:
@@ -66,7 +70,7 @@ class Problem:
                 raise DataError(f"The prior of {name} must be a bayes_methcomp.{wanted}; got {prior!r}.")
         pivot = model.span.centre if model.bias.straight and "differential_bias" not in given else 0.0
         priors = {name: given.get(name, each.prior) for name, each in free.items()}
-        return cls(study, model, free, Priors(priors, pivot))
+        return cls(study, model, free, Priors(priors, pivot), rough.balance)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.record import Record
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.model.model import Model
+from bayes_methcomp.model.parts.effect import EqualEffect
 from bayes_methcomp.model.priors import Priors
 from bayes_methcomp.study.study import Study
 
@@ -25,7 +26,8 @@ class Joint(Record):
     sampling: Sampling
 
     def describe(self, model: Model) -> str:
-        effect = model.methods["reference" if model.methods["reference"].effect.present else "new"].effect
+        equal = isinstance(model.methods["reference"].effect, EqualEffect)
+        effect = model.methods["reference" if equal else "new"].effect
         handled = "sampled" if self.sampling.log_likelihood is None else "integrated out numerically"
         given = ", ".join(self.settings["priors"])
         return (

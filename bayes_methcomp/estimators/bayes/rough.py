@@ -1,13 +1,12 @@
-"""Estimates by moments, with a straight bias and straight SD lines, whatever the model's own parts."""
+"""Estimates by moments, with a straight bias and flexible SD curves, whatever the model's own parts."""
 
 import numpy as np
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.line import weighted_line
-from bayes_methcomp.estimators.smoother import Scatter, Smoother
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Rough
-from bayes_methcomp.model.parts.sd import LinearSd
+from bayes_methcomp.robust.profile import Profile, Scatter
 from bayes_methcomp.study.study import Study
 
 # A variance found by subtraction keeps this share of the whole, so that it has a logarithm.
@@ -20,15 +19,17 @@ def rough_estimates(model: Model, study: Study) -> Rough:
     seen = reference.count > 0
     levels = np.where(seen, reference.mean, span.centre)
 
-    def smoothed(role: str, scatter: Scatter | None = None) -> Smoother:
-        line, form = study.lines[role], LinearSd(span, role, model.sds[model.methods[role].component].floor)
-        return Smoother(form, scatter or Scatter.of(line.squares, line.df), levels)
+    def smoothed(role: str, scatter: Scatter | None = None) -> Profile:
+        line, method = study.lines[role], model.methods[role]
+        least = method.tie_variance or model.sds[method.component].floor ** 2 / 4
+        return Profile.of(span, scatter or Scatter.of(line.squares + least * line.df, line.df), levels)
 
     # The means' own error would flatten every line, so they are shrunk first.
     noise = divide(smoothed("reference")(levels) ** 2, reference.count)
     levels = model.trait.shrunk(model.trait.moments(levels[seen], noise[seen]), levels, noise)
     reference_sd, x = smoothed("reference"), levels[pair.subject]
-    slope, intercept = np.polyfit(pair.reference, pair.new, 1)
+    # Over many decades an unweighted line would miss the lowest subjects by far more than their errors.
+    slope, intercept = np.polyfit(pair.reference, pair.new, 1, w=1 / reference_sd(x))
     for _ in range(3):
         gap = pair.new - intercept - slope * pair.reference
         gap_sd = smoothed("new", Scatter(pair.subject, gap**2, np.ones(gap.size)))
@@ -37,9 +38,11 @@ def rough_estimates(model: Model, study: Study) -> Rough:
             intercept, slope = line.values()
     slope = slope or study.new.seen_means.std() / reference.seen_means.std()
 
-    at = np.array([span.low, span.centre, span.high])
+    at = np.insert(model.sd_form.ends, 1, span.centre)
     whole, of_reference = gap_sd(at) ** 2, reference_sd(at) ** 2
-    replicate = smoothed("new")(at) ** 2 if study.lines["new"].df.any() else 0 * at
+    new_sd = smoothed("new") if study.lines["new"].df.any() else None
+    replicate = new_sd(at) ** 2 if new_sd else 0 * at
+    shown = {"reference": reference_sd, "new_replicate": new_sd, "new": new_sd or gap_sd}
     occasion = of_reference * _shared_part(study, slope)
     of_reference, replicate = _less(of_reference, occasion), _less(replicate, slope**2 * occasion)
     effect = _less(
@@ -52,12 +55,18 @@ def rough_estimates(model: Model, study: Study) -> Rough:
         "new_replicate": replicate if replicate.any() else effect,
         "subject_effect": effect,
     }
+    weight = gap_sd(x) ** -2
+    balance = float(np.average(x, weights=weight))
     return Rough(
         study,
         new_centre=intercept + slope * span.centre,
         slope=slope,
         gap_sd=float(np.sqrt(variances["new"] + slope**2 * of_reference)[1]),
         sds={name: np.sqrt(variance) for name, variance in variances.items()},
+        shapes={name: curve.shape for name, curve in shown.items() if curve},
+        accelerating=tuple(name for name, curve in shown.items() if curve and curve.accelerating),
+        balance=balance,
+        line_errors=(weight.sum() ** -0.5, np.sum(weight * (x - balance) ** 2) ** -0.5),
     )
 
 

@@ -16,6 +16,7 @@ from bayes_methcomp.estimators.bayes.record import OwnSampling
 from bayes_methcomp.exceptions import DataError, warn
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.model.priors import as_json, from_json
+from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.study.study import Study
 
 # `pymc_model` gives a constant this dimension, whose one label says how the model was made.
@@ -25,8 +26,10 @@ MADE_WITH = "bayes_methcomp_options"
 def made_with(study: Study, settings: dict[str, Any]) -> str:
     """That label: the options and priors, and a digest of the readings in any order."""
     labelled = study.table.assign(subject=study.subjects[study.table["subject"]]).sort_index(axis=1)
+    labelled = labelled.drop(columns="row", errors="ignore")
     digest = pd.util.hash_pandas_object(labelled, index=False)
-    return json.dumps({"settings": settings, "readings": str(digest.sum())}, default=as_json)
+    label = {"settings": settings, "readings": str(digest.sum()), "gross_errors": study.gross_errors}
+    return json.dumps(label, default=as_json)
 
 
 @checked
@@ -64,17 +67,22 @@ def from_posterior(idata: Any, study: Study) -> Fit:
             "idata must be what pm.sample gave for a model from pymc_model, with its posterior and "
             "constant_data groups."
         ) from None
-    settings = json.loads(label, object_hook=from_json)["settings"]
-    if made_with(study, settings) != label:
+    made = json.loads(label, object_hook=from_json)
+    settings = made["settings"]
+    if json.loads(made_with(study, settings))["readings"] != made["readings"]:
         raise DataError("These samples are of another study. Pass the one that pymc_model was given.")
+    if "gross_errors" not in made and settings["errors"] != "normal":
+        raise DataError("These samples are from a release whose SDs were t scales. Sample the model again.")
     if posterior.sizes.get("chain", 1) < 2:
         raise DataError("One chain cannot show that the sampler converged. Sample with chains=2 or more.")
-    problem = Problem.of(study, settings)
+    study = replace(study, gross_errors=made.get("gross_errors", "keep"))
+    gross = GrossErrors.find(study)
+    problem = Problem.of(kept := gross.kept(study), settings)
     settings |= {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"], "seed": None}
-    fit = run_from_trace(idata, problem, seed=0).as_fit(study, problem.model, OwnSampling, settings, runs=1)
+    fit = run_from_trace(idata, problem, seed=0).as_fit(kept, problem.model, OwnSampling, settings, runs=1)
     if fit.sampling and (problems := fit.sampling.problems()):
         warn(" ".join(problems))
-    return fit
+    return replace(fit, study=study, gross=gross)
 
 
 def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:

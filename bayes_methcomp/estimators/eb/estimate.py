@@ -1,7 +1,7 @@
 """`fit_eb`: both stages, put together as a Fit."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from bayes_methcomp.estimators.eb.sd_curves import SdCurves
 from bayes_methcomp.estimators.eb.second_stage import SecondStage
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.model.options import BIAS, SD, EbBias, EbSd, Options
+from bayes_methcomp.model.options import BIAS, ERRORS, SD, EbBias, EbErrors, EbSd, Options
+from bayes_methcomp.model.parts.skewed_errors import SkewedStudentErrors
 from bayes_methcomp.model.parts.trait import FlexibleTrait
+from bayes_methcomp.robust.gross_errors import GrossErrors
+from bayes_methcomp.robust.tails import tails_and_skew
 from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import Study
 
@@ -26,6 +29,7 @@ def fit_eb(
     as_published: bool = False,
     first_stage: Literal["pooled", "deciles"] = "pooled",
     sd: EbSd = SD,
+    errors: EbErrors = ERRORS,
     bias: EbBias = BIAS,
     draws: Annotated[int, between(100, 100_000)] = 4000,
     seed: Seed = 0,
@@ -37,12 +41,15 @@ def fit_eb(
     study : Study
         The reference must have replicates.
     as_published : bool
-        Give the paper's procedure untouched. By default the bias estimates are the same, but the
-        intervals carry both stages' uncertainty and the SDs exclude the BLUP's own error.
+        Give the paper's procedure untouched: every reading, normal errors and, unless `sd` is given,
+        straight SD lines. By default the bias line is the same, but the intervals carry both stages'
+        uncertainty and the SDs exclude the BLUP's own error.
     first_stage : {"pooled", "deciles"}
         One error variance for the reference, or one for each tenth of its range.
-    sd : {"linear", "constant", "power", "constant+proportional", "fractional"}
-        How each SD depends on the true value.
+    sd : {"flexible", "linear", "constant", "power", "constant+proportional", "fractional"}
+        How each SD depends on the true value. "flexible" learns the shape.
+    errors : {"student", "normal"}
+        "student" takes the tails and the skew from the residuals, for limits and probabilities.
     bias : {"linear", "fractional"}
         A straight line, or the best second-degree fractional polynomial.
     draws : int
@@ -59,6 +66,11 @@ def fit_eb(
     DataError
         If the study cannot identify the model.
 
+    Warns
+    -----
+    FitWarning
+        If a gross error was left out.
+
     Examples
     --------
     >>> import bayes_methcomp as bmc
@@ -69,9 +81,18 @@ def fit_eb(
     """
     settings = dict(locals())
     del settings["study"]
+    if as_published:
+        settings |= {"sd": "linear" if sd == SD else sd, "errors": "normal"}
+    gross = GrossErrors.find(study, keep=as_published)
+    return replace(_fit(gross.kept(study), settings), study=study, gross=gross)
+
+
+def _fit(study: Study, settings: dict[str, Any]) -> Fit:
     require_fittable(study)
-    options = Options(trait="normal" if as_published else "flexible", sd=sd, bias=bias)
-    model = options.model(study, can_split=not as_published and study.lines["new"].df.sum() > 0)
+    as_published, draws, sd = settings["as_published"], settings["draws"], settings["sd"]
+    options = Options("normal" if as_published else "flexible", sd, settings["errors"], bias=settings["bias"])
+    can_split = not as_published and study.lines["new"].df.sum() > 0
+    model = options.model(study, can_split=can_split, rounded=not as_published)
     if not model.bias.straight and study.design != "plain":
         raise DataError(
             "In fit_eb, non-linear bias cannot be combined with time= or occasion=. Use bias='linear', or "
@@ -88,12 +109,12 @@ def fit_eb(
     if isinstance(model.trait, FlexibleTrait):
         # Two moments leave nothing to bend the warp with.
         model = replace(model, trait=replace(model.trait, knots=()))
-    first = FirstStage(study, by_decile=first_stage == "deciles")
+    first = FirstStage(study, by_decile=settings["first_stage"] == "deciles")
     second = SecondStage(study, first)
     fit_mean = second.as_published if as_published else second.with_both_stages
 
     # Element 0 of each array is the estimate, so one pass of arithmetic serves it and the draws.
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(settings["seed"])
     line = None
     if model.bias.straight:
         line = fit_mean(model.bias)
@@ -112,6 +133,9 @@ def fit_eb(
         curves = SdCurves(model, study, mean)
         model, population = curves.model, population | curves.trait
         values |= curves.draw(values, rng)
+        if model.errors.free:
+            model = replace(model, errors=SkewedStudentErrors(model.span, standardised=True))
+            values |= tails_and_skew(curves.differences(), draws, rng)
     # The sampling distribution of a normal sample's SD, then of its mean.
     n_seen = int((study.reference.count > 0).sum())
     values |= {name: np.full(draws + 1, value) for name, value in population.items()}

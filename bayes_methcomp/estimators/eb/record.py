@@ -26,10 +26,11 @@ class TwoStage(Record):
         variances = "by decile" if self.settings["first_stage"] == "deciles" else "pooled"
         return (
             "We used Taffé's (2018) two-stage empirical-Bayes estimator (REML, error variance "
-            f"{variances}), {correction}, modelling {model.describe_curves()}."
+            f"{variances}), {correction}, modelling {model.describe_curves()}, with "
+            f"{model.errors.sentence}."
         )
 
     def refit(self, study: Study, draws: int) -> Fit:
         from bayes_methcomp.estimators.eb.estimate import fit_eb
 
-        return fit_eb(study, **{**self.settings, "draws": draws})
+        return fit_eb(study, **{"errors": "normal", **self.settings, "draws": draws})

@@ -12,17 +12,28 @@ from scipy.special import ndtri
 
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.line import weighted_line
-from bayes_methcomp.estimators.smoother import Scatter, Smoother
+from bayes_methcomp.estimators.smoother import Smoother
 from bayes_methcomp.intervals.wald import matrix_root
 from bayes_methcomp.model.model import Model
-from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.base import Span, Values
+from bayes_methcomp.model.parts.effect import RoundingEffect, shared_rounding
+from bayes_methcomp.model.parts.flexible_sd import FlexibleSd, TabulatedSd
 from bayes_methcomp.model.parts.sd import FractionalSd, LinearSd, SdForm
 from bayes_methcomp.model.shapes import FIRST_DEGREE, SECOND_DEGREE
+from bayes_methcomp.robust.profile import Profile, Scatter
+from bayes_methcomp.study.readings import every_difference
 from bayes_methcomp.study.study import Study
 
 # The anchors' centiles, by the curve's number of coefficients. Set by judgement: far apart, yet with
 # subjects on both sides.
 ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
+# A flexible curve has at least so many anchors, and neighbours differ by at most this much in log level.
+# It is then straight between them to within 2%.
+MIN_KNOTS, KNOT_SPACING = 7, 0.45
+# The levels and the line behind a scatter are estimates too, so its variance is raised by these factors.
+# Set by simulating the manual's designs, with other seeds, until the SDs' intervals covered.
+GAP_ALLOWANCE = 1.15
+REPLICATE_ALLOWANCE = 1.07
 # A subject effect within this many standard errors of none is estimated as zero. Set by simulating
 # the manual's designs, with other seeds: lower inflates the total SD where there is no effect.
 CHANCE_ERRORS = 1.25
@@ -56,7 +67,7 @@ class SdCurves:
         self.drift = model.movement.typical(study.lines["new"].time_mean)
         self.levels = model.rough_levels(self.study, mean)
         self.weights = np.median(self.matched.reference_weight), np.median(self.matched.new_weight)
-        self.smoothers: dict[str, Smoother] = {}
+        self.smoothers: dict[str, Smoother | Profile] = {}
         # Powers are chosen at the end, at the levels that straight lines lead to.
         fractional = isinstance(model.sd_form, FractionalSd)
         self.forms = {
@@ -71,6 +82,8 @@ class SdCurves:
                 name: FractionalSd(model.span, name, sd.floor, powers[name]) for name, sd in model.sds.items()
             }
             self._smooth(*self.scatters)
+        if isinstance(model.sd_form, FlexibleSd):
+            self.forms = {name: TabulatedSd(model.span, name, knots=_knots(model.span)) for name in model.sds}
         if model.has_effect:
             self.forms["new"] = replace(self.forms[self.gap_name], component="new", floor=self._floor("new"))
         self.model = replace(model, sds=self.forms)
@@ -84,13 +97,18 @@ class SdCurves:
             self.model.methods["reference" if name == "reference" else "new"].component
         ].floor
 
+    def _scatter(self, name: str) -> tuple[Scatter, Floats]:
+        return self.scatters[name], self.levels if name == "reference" else self.levels + self.drift
+
     def _smoother(self, form: SdForm) -> Smoother:
-        name = form.component
-        levels = self.levels if name == "reference" else self.levels + self.drift
-        return Smoother(replace(form, floor=self._floor(name)), self.scatters[name], levels)
+        return Smoother(replace(form, floor=self._floor(form.component)), *self._scatter(form.component))
 
     def _smooth(self, *names: str) -> None:
-        self.smoothers |= {name: self._smoother(self.forms[name]) for name in names}
+        for name in names:
+            if isinstance(form := self.forms[name], FlexibleSd):
+                self.smoothers[name] = Profile.of(form.span, *self._scatter(name))
+            else:
+                self.smoothers[name] = self._smoother(form)
 
     def _best_powers(self, name: str) -> tuple[float, ...]:
         """Royston's closed test: a line, unless a first or second degree is clearly better."""
@@ -119,7 +137,7 @@ class SdCurves:
             x = (self.levels + self.drift)[pair.subject]
             slope = self._slope(x)
             known = self._known(x, pair.reference_weight, pair.new_weight)
-            reference_variance = self.smoothers["reference"](x) ** 2 * pair.reference_weight
+            reference_variance = self._of_reference(self.smoothers["reference"](x), pair.reference_weight)
             typical = self._known(x, *self.weights)
             rest = (
                 np.maximum(self.smoothers[self.gap_name](x) ** 2 - typical, 0)
@@ -156,14 +174,26 @@ class SdCurves:
         reference, new = (method.centred(method.value) for method in self.study.pairs)
         return new - self.mean["proportional_bias"] * reference
 
-    def _known(self, x: Floats, reference_weight: Floats | float, new_weight: Floats | float) -> Floats:
-        """The part of the gap's variance that replicates account for."""
+    def _of_reference(self, sd: Floats, weight: Floats | float) -> Floats:
+        """The error variance of the reference's estimate of a true value, given its replicate SD."""
+        effect = self.model.methods["reference"].effect
+        return sd**2 * weight + (
+            shared_rounding(sd, effect.step) ** 2 if isinstance(effect, RoundingEffect) else 0
+        )
+
+    def _known(
+        self,
+        x: Floats,
+        reference_weight: Floats | float,
+        new_weight: Floats | float,
+        sds: Values | None = None,
+    ) -> Floats:
+        """The part of the gap's variance that replicates account for, by the fitted SDs or those given."""
+        sds = sds or {name: each(x) for name, each in self.smoothers.items() if name != self.gap_name}
         if self.study.linked:
-            return self.smoothers["occasion"](x) ** 2 * new_weight
-        known = (self._slope(x) * self.smoothers["reference"](x)) ** 2 * reference_weight
-        if "new_replicate" in self.smoothers:
-            known = known + self.smoothers["new_replicate"](x) ** 2 * new_weight
-        return known
+            return sds["occasion"] ** 2 * new_weight
+        known = self._slope(x) ** 2 * self._of_reference(sds["reference"], reference_weight)
+        return known + sds["new_replicate"] ** 2 * new_weight if "new_replicate" in sds else known
 
     def _shared(self, x: Floats) -> Floats:
         sds = (self.smoothers[name](x) for name in ("reference", "new_replicate", "occasion"))
@@ -181,6 +211,31 @@ class SdCurves:
         self.trait = self.model.trait.moments(combined[seen], variance[seen])
         self.levels = self.model.trait.shrunk(self.trait, combined, variance)
 
+    def differences(self) -> Floats:
+        """A row for each subject, of single differences between the methods about their line, in SDs."""
+        study, pair = self.study, self.matched
+        subject, x = pair.subject, (self.levels + self.drift)[pair.subject]
+        gap = pair.new - self.model.bias.mean(self.line, pair.reference)
+        known = self._known(x, pair.reference_weight, pair.new_weight)
+        variance = (
+            np.maximum(self.smoothers[self.gap_name](x) ** 2 - self._known(x, *self.weights), 0) + known
+        )
+        if study.linked:
+            within = study.pairs[1].evenly(self._pair_differences(), subject)
+            variance += self.smoothers["occasion"](x) ** 2 * (1 - pair.new_weight)
+        else:
+            parts = []
+            for role, scale in (("new", 1 + 0 * x), ("reference", self._slope(x))):
+                method, line, name = (
+                    study.methods[role],
+                    study.lines[role],
+                    self.model.methods[role].component,
+                )
+                parts.append(scale[:, None] * method.evenly(line.residual, subject))
+                variance += (scale * self.smoothers[name](x)) ** 2 * line.df[subject] / method.count[subject]
+            within = every_difference(*parts)
+        return (gap[:, None] + within) / np.sqrt(variance)[:, None]
+
     def draw(self, mean_draws: Values, rng: np.random.Generator) -> dict[str, Floats]:
         """Draws of every SD parameter. Element 0, like that of `mean_draws`, is the estimate."""
         size = len(next(iter(mean_draws.values())))
@@ -195,24 +250,22 @@ class SdCurves:
         sds = {}
         for name, at in anchors.items():
             covariance = pull.get(name, 0.0) * self.attenuation / self.scatters[name].df.sum() / slopes.std()
-            sds[name] = self.smoothers[name].draw(
-                at, normals[name][:, : at.size], rng, slope_score, covariance
-            )
+            allowance = GAP_ALLOWANCE if name == self.gap_name else REPLICATE_ALLOWANCE
+            sds[name] = self.smoothers[name].draw(at, normals[name], rng, slope_score, covariance, allowance)
 
         def at_gap(name: str) -> Floats:
-            return self.smoothers[name].interpolate(anchors[name], sds[name], anchors[self.gap_name])
+            if isinstance(smoother := self.smoothers[name], Profile):
+                return sds[name]
+            return smoother.interpolate(anchors[name], sds[name], anchors[self.gap_name])
 
         # The estimated slope is right here: to first order its error cancels out of the difference.
-        if self.study.linked:
-            known = at_gap("occasion") ** 2 * self.weights[1]
-        else:
-            known = (self._slope(anchors[self.gap_name]) * at_gap("reference")) ** 2 * self.weights[0]
-            if "new_replicate" in sds:
-                known = known + at_gap("new_replicate") ** 2 * self.weights[1]
+        known = self._known(anchors[self.gap_name], *self.weights, {name: at_gap(name) for name in sds})
+        shares = self._shares(anchors[self.gap_name])
         whole = sds[self.gap_name]
         remainder = whole**2 - known
         # Fitting the curve's shape costs degrees of freedom, which the draws already allow for.
-        remainder[0] += whole[0] ** 2 * (whole.shape[1] - 1) / self.matched.subject.size
+        n_shapes = 1 if isinstance(self.model.sd_form, TabulatedSd) else whole.shape[1] - 1
+        remainder[0] += whole[0] ** 2 * n_shapes / self.matched.subject.size
         if self.study.linked:
             slope = mean_draws["proportional_bias"][:, None]
             reference, new = sds["reference"], sds["new_replicate"]
@@ -220,35 +273,48 @@ class SdCurves:
             sds["occasion"] = _root(swing, reference)
             sds["reference"] = _root(reference**2 - swing, reference)
             sds["new_replicate"] = _root(new**2 - slope**2 * swing, new)
-        remainder[0] = _steadied(remainder / whole[0] ** 2) * whole[0] ** 2
+        remainder[0] = _steadied(remainder / whole[0] ** 2, shares) * whole[0] ** 2
         if "new_replicate" in sds:
             # Clipping noise at zero would inflate the total, so the estimate of the effect is zero unless
             # its variance, as a share of the known one, is clearly more than that share's standard error.
             standard_error = np.sqrt(2 / self.matched.subject.size + 2 / self.scatters["reference"].df.sum())
-            if not np.mean(remainder[0] / known[0]) > CHANCE_ERRORS * standard_error:
+            if not shares @ (remainder[0] / known[0]) > CHANCE_ERRORS * standard_error:
                 remainder[0] = 0
         # A curve that is linear in the logarithm cannot reach zero.
         may_vanish = "new_replicate" in sds and self.model.sd_form.link != 0
         sds[self.gap_name] = _root(remainder, 0 * whole if may_vanish else whole)
         if "new_replicate" in sds:
-            sds["new"] = _total_sd(at_gap("new_replicate"), remainder, whole)
+            sds["new"] = _total_sd(at_gap("new_replicate"), remainder, whole, shares)
 
         draws: dict[str, Floats] = {}
         for name, values in sds.items():
             source = name if name in self.smoothers else self.gap_name
-            form, coefficients = self.forms[name], self.smoothers[source].through(anchors[source], values).T
-            coefficients[0] = form.unlinked(np.maximum(coefficients[0], 0) if form.link else coefficients[0])
-            draws |= dict(zip(form.coefficients, coefficients, strict=True))
+            form, coefficients = self.forms[name], values.T
+            if isinstance(smoother := self.smoothers[source], Smoother):
+                coefficients = smoother.through(anchors[source], values).T
+                coefficients[0] = form.unlinked(
+                    np.maximum(coefficients[0], 0) if form.link else coefficients[0]
+                )
+            draws |= dict(zip(form.coefficients, np.ascontiguousarray(coefficients), strict=True))
         return draws
 
     def _anchors(self, name: str) -> Floats:
+        if isinstance(form := self.forms[name], TabulatedSd):
+            return np.array(form.knots)
         levels = self.levels[self.study.reference.count > 0]
-        anchors = np.quantile(levels, ANCHORS[len(self.forms[name].coefficients)])
+        anchors = np.quantile(levels, ANCHORS[len(form.coefficients)])
         return (
             anchors
             if np.unique(anchors).size == anchors.size
             else np.linspace(levels.min(), levels.max(), anchors.size)
         )
+
+    def _shares(self, anchors: Floats) -> Floats:
+        """Each anchor's weight in a mean: for knots, the share of the subjects that lie about it."""
+        if not isinstance(self.model.sd_form, TabulatedSd):
+            return np.full(anchors.size, 1 / anchors.size)
+        levels = np.quantile(self.levels[self.matched.subject], np.linspace(0.01, 0.99, 50))
+        return np.array([np.interp(levels, anchors, unit).mean() for unit in np.eye(anchors.size)])
 
     def _correlated(self, normals: Values) -> dict[str, Floats]:
         """The three scatters of linked pairs come from two errors, so their estimates move together."""
@@ -259,6 +325,16 @@ class SdCurves:
         # Squares of normal variables have the square of their correlation.
         mixing = matrix_root(np.asarray(np.corrcoef(np.array(departures) / scale)) ** 2)
         return dict(zip(names, np.tensordot(mixing, [normals[name] for name in names], 1), strict=True))
+
+
+def _knots(span: Span) -> tuple[float, ...]:
+    """Evenly spaced in log level from end to end, but with one moved onto the centre."""
+    top = span.log_level(span.high)
+    knots = span.from_log_level(np.linspace(0, top, max(int(top / KNOT_SPACING) + 2, MIN_KNOTS)))
+    if span.low < knots[0] / 2 > 0:  # The curve is level from here down.
+        knots = np.r_[span.low, knots[0] / 2, knots]
+    knots[np.abs(knots - span.centre).argmin()] = span.centre
+    return tuple(knots.tolist())
 
 
 def _pair_covariance(
@@ -272,25 +348,27 @@ def _root(variance: Floats, whole_sd: Floats) -> Floats:
     return np.sqrt(np.maximum(variance, (LEAST_PART * whole_sd) ** 2))
 
 
-def _steadied(shares: Floats) -> Floats:
+def _steadied(shares: Floats, weights: Floats) -> Floats:
     """The estimate of a remainder's share of the gap at each anchor, given it in row 0 and its draws.
 
     Clipping a noisy difference at zero would bias the curve, so shares that barely differ are pooled.
     """
-    pooled = shares.mean(axis=1, keepdims=True)
+    pooled = (shares @ weights)[:, None]
     # James and Stein's factor, with each departure's standard error from the draws' central 68%.
     spread = np.subtract(*np.quantile(shares - pooled, [0.84, 0.16], axis=0)) / 2
     departure = shares[0] - pooled[0]
-    return pooled[0] + departure * max(0.0, 1 - float(divide(np.sum(spread**2), np.sum(departure**2), 1.0)))
+    return pooled[0] + departure * max(
+        0.0, 1 - float(divide(weights @ spread**2, weights @ departure**2, 1.0))
+    )
 
 
-def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats) -> Floats:
+def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats, weights: Floats) -> Floats:
     """Draws of the total, raised where a quantile of its size would fall below that of the replicate SD.
 
     Clipping each draw of the effect at zero instead would lift the lower limit above the truth
     whenever there is no effect.
     """
     total = np.sqrt(np.maximum(replicate**2 + effect_variance, (LEAST_TOTAL * replicate) ** 2))
-    size, replicate_size = ((sd / whole[0]).mean(axis=1) for sd in (total, replicate))
+    size, replicate_size = ((sd / whole[0]) @ weights for sd in (total, replicate))
     at_same_rank = np.sort(replicate_size)[np.argsort(np.argsort(size))]
     return total * np.maximum(1, at_same_rank / size)[:, None]

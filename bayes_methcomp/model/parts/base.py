@@ -27,6 +27,10 @@ MAY_VANISH_SHAPE = 0.6
 WEAK_SDS = 2.5
 # Set by judgement: a range that reaches zero is shifted to start this share of its width above zero.
 CLEARANCE = 0.1
+# Set by judgement: a range counts as positive if it dips below zero by less than this share of its top.
+# One that starts at zero exactly is taken to start at this share of its width.
+SLIGHT_DIP = 0.1
+NEAR_ZERO = 1e-4
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,27 @@ class Span:
         """True values as positive multiples of the centre, for powers and logarithms."""
         shift = 0 if self.low > 0 else CLEARANCE * self.width - self.low
         return np.maximum(x + shift, (self.low + shift) / 2) / (self.centre + shift)
+
+    @property
+    def signed(self) -> bool:
+        """Whether the range reaches further below zero than error alone would take it."""
+        return self.low <= -SLIGHT_DIP * self.high
+
+    @property
+    def _zero_and_bottom(self) -> tuple[float, float]:
+        if self.signed:
+            return self.low - self.width, self.width
+        return 0.0, abs(self.low) or NEAR_ZERO * self.width
+
+    def log_level(self, x: Tensor, xp: Any = np) -> Tensor:
+        """The logarithm of a true value over the bottom of the range; level below half of that bottom."""
+        zero, bottom = self._zero_and_bottom
+        return xp.log(xp.maximum((x - zero) / bottom, 0.5))
+
+    def from_log_level(self, log_level: Floats) -> Floats:
+        """The reverse."""
+        zero, bottom = self._zero_and_bottom
+        return zero + bottom * np.exp(log_level)
 
     def excludes(self, levels: Floats) -> np.ndarray:
         """Whether each level is an extrapolation."""
@@ -74,8 +99,11 @@ class Free:
 class Rough:
     """Estimates by moments, which scale the priors and start the search for the mode.
 
-    `sds` has each source of variation at the span's three levels. `gap_sd` is that of one new
-    reading about its prediction from one reference reading, at the centre.
+    `sds` has each source of variation at its curve's lower end, the centre and the upper end. `shapes` has
+    the flexible shape of those that the readings show directly, and `accelerating` those that outgrow the
+    level. `gap_sd` is that of one new reading about its prediction from one reference reading, at the
+    centre. The line is surest at the level `balance`, and `line_errors` are those of its height there and
+    of its slope.
     """
 
     study: Study
@@ -83,6 +111,10 @@ class Rough:
     slope: float
     gap_sd: float
     sds: Mapping[str, Floats]
+    shapes: Mapping[str, float]
+    accelerating: tuple[str, ...]
+    balance: float
+    line_errors: tuple[float, float]
 
     @property
     def error(self) -> float:

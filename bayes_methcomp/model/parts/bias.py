@@ -53,11 +53,10 @@ class Bias(Part):
     def _height_and_slope(self, rough: Rough, height: float) -> tuple[Free, Free]:
         reference, new = (method.seen_means for method in rough.study.methods.values())
         error = rough.gap_sd * rough.error
+        errors = rough.line_errors if self.straight else (error, error / reference.std())
         return (
-            Free(Normal(float(np.median(new)), WEAK_SDS * new.std()), height, error),
-            Free(
-                Normal(0.0, 2 * WEAK_SDS * new.std() / reference.std()), rough.slope, error / reference.std()
-            ),
+            Free(Normal(float(np.median(new)), WEAK_SDS * new.std()), height, errors[0]),
+            Free(Normal(0.0, 2 * WEAK_SDS * new.std() / reference.std()), rough.slope, errors[1]),
         )
 
 

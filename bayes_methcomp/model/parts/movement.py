@@ -31,6 +31,8 @@ class Context(NamedTuple):
     params: Values
     basis: Values
     latent: Latents
+    # What each subject's movement is multiplied by.
+    scale: Tensor
     xp: Any
 
 
@@ -73,7 +75,7 @@ class Occasions(Movement):
 
     def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         study, basis, xp = context.study, context.basis, context.xp
-        variance = context.sds["occasion"](context.params, basis, xp) ** 2 + 0 * basis["x"]
+        variance = (context.scale * context.sds["occasion"](context.params, basis, xp)) ** 2
         variance = variance[..., readings.subject]
         if earlier is None:
             return 0.0, xp.sqrt(variance)
@@ -113,7 +115,8 @@ class Trend(Movement):
 
     def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         params = context.params
-        trend = self.mean(params, context.basis) + params["trend_sd"] * context.latent("trend_score")
+        own = context.scale * params["trend_sd"] * context.latent("trend_score")
+        trend = self.mean(params, context.basis) + own
         return trend[..., readings.subject] * context.study.elapsed(readings), None
 
     def parameters(self, rough: Rough) -> dict[str, Free]:

@@ -35,6 +35,16 @@ class SdForm(Part):
         """The functions of the true value that have a slope each. `fit_bayes` takes at most one."""
         raise NotImplementedError
 
+    @property
+    def offered_as(self) -> str:
+        """The `sd=` that gives this form."""
+        return self.name
+
+    @property
+    def ends(self) -> Floats:
+        """The two levels whose SDs the ratio compares."""
+        return np.array([self.span.low, self.span.high])
+
     @cached_property
     def _at_centre(self) -> list[Floats]:
         return self.shapes(np.array(self.span.centre))

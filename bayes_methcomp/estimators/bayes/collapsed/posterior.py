@@ -59,8 +59,8 @@ class Posterior:
         self.axes = np.diag([each.error for each in free])
         self.axes[self._positive] *= np.maximum(scaled, 1)[:, None]
         if model.bias.straight:
-            # The line turns about the centre, not about zero.
-            self.axes[0, 1] = -model.span.centre * self.axes[1, 1]
+            # The line turns about its surest point, not about zero.
+            self.axes[0, 1] = -problem.balance * self.axes[1, 1]
         self.grid = first_grid(model, problem.study, self.point())
         self.grid = self.grid.adapted(self.parameters(np.zeros((1, len(self.names))))).enlarged(*FIRST_MARGIN)
 
