@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from scipy.optimize import brentq
 
 import bayes_methcomp as bmc
 from bayes_methcomp.intervals.wald import least_squares
@@ -89,6 +91,37 @@ def retest(power: float, n_pairs: int, seed: int) -> dict[str, float]:
     return results
 
 
+def tails(law: str, n_pairs: int, seed: int) -> dict[str, float]:
+    """The share of all differences that each kind of limit holds, and whether its interval covers."""
+    rng = np.random.default_rng(seed)
+
+    def cdf(size: float) -> float:
+        if law == "a fifth 3.5 times noisier":
+            return 0.8 * stats.norm.cdf(size) + 0.2 * stats.norm.cdf(size / 3.5)
+        return stats.t.cdf(size, 4 if law == "t on 4" else np.inf)
+
+    difference = rng.standard_t(4, n_pairs) if law == "t on 4" else rng.standard_normal(n_pairs)
+    difference *= 1 + 2.5 * (rng.random(n_pairs) < 0.2) * law.startswith("a fifth")
+    level, truth = rng.uniform(50, 100, n_pairs), brentq(lambda size: cdf(size) - 0.975, 0, 20)
+    pairs = {"first": level - difference / 2, "second": level + difference / 2}
+    with warnings.catch_warnings(action="ignore", category=bmc.FitWarning):
+        result = bmc.bland_altman(bmc.read_study(pairs, reference="first", new="second"))
+        coefficient = bmc.fit_repeatability(*pairs.values()).coefficient(75)
+    tables = {
+        "limits": result.summary(),
+        "percentile limits": result.percentile_limits(),
+        "regression limits": result.limits(75).droplevel(1),
+        "coefficient": pd.concat({"lower_limit": -coefficient, "upper_limit": coefficient}).droplevel(1),
+    }
+    results = {}
+    for name, table in tables.items():
+        results[f"{name} hold"] = cdf(table.at["upper_limit", "estimate"]) - cdf(
+            table.at["lower_limit", "estimate"]
+        )
+        results[f"{name} covered"] = inside(table.loc[["upper_limit"]], truth)[0]
+    return results
+
+
 def scores(seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     pairs, unseen = calcium(rng, 2217), calcium(rng, 2000)
@@ -115,12 +148,17 @@ def main() -> None:
         ],
         "true_value": [
             (name, partial(true_values, name, estimator), many // (10 if estimator == "EB" else 40))
-            for name in ("equation 12", "3 + 3, subject effect", "log-normal")
+            for name in ("equation 12", "3 + 3, subject effect", "log-normal", "seven decades")
             for estimator in ("EB", "Bayes")
         ],
         "bland_altman": [
             (f"{size} subjects, {count} + {count}", partial(limits, size, count), many)
             for size, count in ((15, 1), (15, 3), (60, 2))
+        ],
+        "tails": [
+            (f"{law}, {size} pairs", partial(tails, law, size), many // 2)
+            for law in ("normal", "t on 4", "a fifth 3.5 times noisier")
+            for size in (60, 200)
         ],
         "repeatability": [
             ("square root, 500 pairs", partial(retest, 0.5, 500), many // 2),

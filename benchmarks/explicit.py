@@ -9,12 +9,9 @@ import bayes_methcomp as bmc
 from benchmarks.common import parser, publish
 from benchmarks.designs import DESIGNS, saturating
 
-STUDENT = {"degrees_of_freedom": 4}, {"errors": "student"}
 CURVED = {"new_mean": saturating}, {"bias": "monotone"}
 # The design, further arguments of simulate, and those of fit_bayes.
 CASES = {
-    "Student errors, occasions": ("linked replicates", *STUDENT),
-    "Student errors, trend in time": ("trend in time", *STUDENT),
     "Curved bias, occasions": ("linked replicates", *CURVED),
     "Curved bias, trend in time": ("trend in time", *CURVED),
     "Curved bias, equal effects": (

@@ -18,7 +18,7 @@ from benchmarks.speed import process, timed
 
 MODELS = {
     "trait lognormal, sd power": {"trait": "lognormal", "sd": "power"},
-    "errors student": {"errors": "student"},
+    "errors normal, sd linear": {"errors": "normal", "sd": "linear"},
     "subject_effect both": {"subject_effect": "both"},
 }
 

@@ -1,6 +1,8 @@
 """Student t errors: all of a subject's errors share one random scale.
 
-errors = normal errors / sqrt(weight),  weight ~ Gamma(df / 2, df / 2)
+errors = normal errors * sqrt((df - 2) / (df * weight)),  weight ~ Gamma(df / 2, df / 2)
+
+The factor has a mean square of one, so the SD lines are real SDs.
 """
 
 import numpy as np
@@ -35,8 +37,9 @@ def build(study: bmc.Study) -> pm.Model:
             initval=np.where(reference.count > 0, reference.mean, centre),
         )
 
-        df = 2 + pm.LogNormal("excess_degrees_of_freedom", np.log(8), 1)
-        inflation = pm.Gamma("weight", df / 2, df / 2, shape=study.n_subjects) ** -0.5
+        df = 2 + pm.LogNormal("excess_degrees_of_freedom", np.log(4.5), 0.9)
+        weight = pm.Gamma("weight", df / 2, df / 2, shape=study.n_subjects)
+        inflation = pm.math.sqrt((df - 2) / (df * weight))
         u = sd_line("subject_effect", x) * pm.Normal("u", shape=study.n_subjects)
         i, j = reference.subject, new.subject
         pm.Normal("reference", x[i], (inflation * sd_line("reference", x))[i], observed=reference.value)

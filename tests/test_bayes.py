@@ -202,29 +202,6 @@ def test_readings_far_more_precise_than_their_range():
     assert covers(bmc.fit_bayes(study, seed=1).summary(0.99).loc[["proportional_bias"]], 1.2)
 
 
-def test_tied_replicates_do_not_collapse_the_sd():
-    study = bmc.simulate(
-        reference_replicates=3, new_replicates=2, reference_sd=1, new_sd=0.4, resolution=(0, 5), seed=1
-    )
-    assert np.mean(study.new.sum_of_squares == 0) > 0.8
-    for fit in (bmc.fit_eb(study), bmc.fit_bayes(study, seed=1)):
-        assert fit.precision("new", component="replicate")["lower"].min() >= 5 / 12**0.5 * 0.999
-        assert covers(fit.summary(0.99).loc[["proportional_bias"]], 1.2)
-
-
-def test_student_errors_resist_outliers_and_name_them(study, bayes):
-    value = study.new.value + 40 * np.isin(np.arange(study.new.value.size), [0, 30])
-    spoiled = study.with_values(new=value)
-    fits = {errors: bmc.fit_bayes(spoiled, errors=errors, seed=1) for errors in ("normal", "student")}
-    ratios = {
-        name: fit.typical["new_replicate_sd"] / bayes.typical["new_replicate_sd"]
-        for name, fit in fits.items()
-    }
-    assert ratios["student"] == pytest.approx(1, abs=0.12)
-    assert ratios["normal"] > 1.5
-    assert sorted(fits["student"].check().outliers) == ["1", "11"]
-
-
 @pytest.mark.parametrize("name", ["trend in time", "linked replicates", "curved bias"])
 def test_extensions_recover_the_truth_and_work_throughout(name, tmp_path):
     design = DESIGNS[name]

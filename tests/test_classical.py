@@ -23,8 +23,12 @@ def test_blood_pressure_single_readings():
     mean, sd = summary["estimate"][ROWS[:2]]
     exact = mean + sd * stats.nct(84, 1.959964 * 85**0.5).ppf([0.025, 0.975]) / 85**0.5
     np.testing.assert_allclose(
-        bmc.bland_altman(study).summary().loc["upper_limit"].iloc[1:], exact, rtol=1e-6
+        bmc.bland_altman(study, interval="exact").summary().loc["upper_limit"].iloc[1:], exact, rtol=1e-6
     )
+    # Their outlying subjects are real: the limits stay, and only the intervals allow for them.
+    default = bmc.bland_altman(study)
+    assert (default.interval, len(default.outliers())) == ("robust", 0)
+    assert default.summary()["estimate"].equals(summary["estimate"])
 
 
 def test_blood_pressure_replicates():
@@ -32,6 +36,7 @@ def test_blood_pressure_replicates():
     assert [round(method.within_variance, 3) for method in study.methods.values()] == [83.141, 37.408]
     summary = bmc.bland_altman(study, interval="approximate").summary()
     np.testing.assert_allclose(summary["estimate"][ROWS], [-15.62, 20.95, -56.68, 25.44], atol=0.006)
+    assert bmc.bland_altman(study).summary()["estimate"].equals(summary["estimate"])
     np.testing.assert_allclose(summary.iloc[1:3, 1:], [[-63.5, -49.9], [18.7, 32.2]], atol=0.06)
 
 

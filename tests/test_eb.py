@@ -160,6 +160,8 @@ def test_order_labels_and_units_change_nothing(name):
             if row == "proportional_bias"
             else reference
             if row[:3] in ("ref", "rec", "occ")
+            else 1
+            if row in ("degrees_of_freedom", "skew")
             else new
             for row in expected.index
         ]

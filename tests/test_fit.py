@@ -200,6 +200,7 @@ def test_questions_that_the_data_cannot_answer(study):
         ("true value varies", "linked_replicates"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:No error of measurement")
 def test_each_check_fires_on_its_fault_only(fault, check):
     def alarms(name):
         return sum(

@@ -170,8 +170,8 @@ def test_options_reach_only_the_estimator_that_has_them(table, tmp_path, capsys)
     assert main([*eb, "--bias", "curve", "--sd", "power", "-o", str(tmp_path / "fit.nc")]) == 0
     expected = {"bias": "fractional", "sd": "power", "first_stage": "pooled", "seed": 0}
     assert bmc.load(tmp_path / "fit.nc").settings.items() > expected.items()
-    assert main([*eb, "--errors", "student"]) == 1
-    assert "--errors does not apply" in capsys.readouterr().err
+    assert main([*eb, "--trait", "normal"]) == 1
+    assert "--trait does not apply" in capsys.readouterr().err
 
 
 def test_errors_are_one_line_and_inputs_are_safe(table, tmp_path, capsys):

@@ -71,14 +71,15 @@ def test_samples_of_the_collapsed_model_come_back(study, bayes):
 
 
 @pytest.mark.filterwarnings("ignore::bayes_methcomp.FitWarning")
-def test_student_errors_with_occasions_are_fitted(tmp_path):
-    design = DESIGNS["linked replicates"]
-    study, at = bmc.simulate(50, **design.settings, degrees_of_freedom=4, seed=1), design.centiles
-    fit = bmc.fit_bayes(study, errors="student", draws=200, chains=2, seed=1, progress=False)
+def test_a_curved_bias_with_a_trend_is_fitted(tmp_path):
+    design = DESIGNS["trend in time"]
+    study, at = bmc.simulate(40, **design.settings, new_mean=saturating, seed=1), design.centiles
+    options = {"bias": "monotone", "sd": "linear", "errors": "normal", "trait": "normal"}
+    fit = bmc.fit_bayes(study, **options, draws=200, chains=2, seed=1, progress=False)
     assert fit.sampling.r_hat < 1.05
     assert covers(fit.bias(at, prob=0.99), study.truth.bias(at))
     assert covers(fit.precision("reference", at, prob=0.99), study.truth.reference_sd(at))
-    assert covers(fit.summary(0.99).loc[["occasion_sd", "degrees_of_freedom"]], [3, 4])
+    assert covers(fit.summary(0.99).loc[["trend_mean", "trend_sd"]], [6, 4])
     assert np.corrcoef(fit.levels, study.truth.true_values)[0, 1] > 0.9
     fit.save(tmp_path / "fit.nc")
     loaded = bmc.load(tmp_path / "fit.nc")
@@ -88,7 +89,7 @@ def test_student_errors_with_occasions_are_fitted(tmp_path):
     assert "which were sampled" in page
     assert "cannot be scored" in page
     with pytest.raises(bmc.DataError, match="true_values='explicit'"):
-        bmc.pymc_model(study, errors="student")
+        bmc.pymc_model(study, bias="monotone")
 
 
 @pytest.mark.parametrize("moving", [{"occasion_sd": 6}, {"trend": (10, 12), "new_times": (0.5, 2)}])
@@ -96,7 +97,9 @@ def test_a_movement_through_a_curve_is_drawn_as_the_simulator_draws_it(moving):
     sds = {"reference_sd": 2, "new_sd": 1.5}
     settings = {"reference_replicates": 3, "new_replicates": 4, **sds, **moving}
     pilot = bmc.simulate(**settings, new_mean=saturating, seed=1)
-    model = Options(sd="constant", bias="monotone", subject_effect="none").model(pilot, can_split=True)
+    model = Options(sd="constant", errors="normal", bias="monotone", subject_effect="none").model(
+        pilot, can_split=True
+    )
     weights = {f"curve_weight_{k}": weight for k, weight in enumerate([2, 1.5, 1, 0.5, 0.2], 1)}
     params = sds | weights | {"curve_centre": 30, "occasion_sd": 6}
     params |= {"trend_mean": 10, "trend_on_level": 0, "trend_sd": 12}

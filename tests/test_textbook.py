@@ -24,6 +24,8 @@ PARAMETERS = {
     "curve_slope": 1.1,
     "reference_sd": 6.5,
     "reference_sd_ratio": 2.8,
+    "reference_sd_shape": -0.4,
+    "new_sd_shape": 2.7,
     "new_sd": 3.0,
     "new_sd_ratio": 2.0,
     "new_replicate_sd": 3.8,
@@ -48,6 +50,7 @@ PARAMETERS = {
 }
 SINGLE = {"reference_replicates": (2, 5)}
 UNEQUAL = {"reference_replicates": (2, 3), "new_replicates": (1, 3), "subject_effect_sd": 3}
+TIMED = UNEQUAL | {"reference_replicates": (3, 4), "trend": (6, 4), "new_times": (0.5, 2)}
 SKEWED = {
     "reference_replicates": 2,
     "trait": log_normal,
@@ -95,11 +98,22 @@ CASES = {
         for form in ("constant", "power", "constant+proportional")
     },
     "student": ("student", {}, UNEQUAL | {"degrees_of_freedom": 3}, EFFECT | {"errors": "student"}, {}),
+    "flexible SDs": ("flexible_sd", {}, SINGLE, {"sd": "flexible"}, {}),
+    "flexible SDs over a wide range": (
+        "flexible_sd",
+        {},
+        SKEWED,
+        {"sd": "flexible"},
+        SKEWED_PARAMETERS | {"trait_location": 80.0, "trait_scale": 120.0, "reference_sd_shape": 0.8},
+    ),
+    "ties": ("ties", {}, SINGLE | {"reference_sd": 1, "resolution": (5, 0)}, {}, {"reference_sd": 1.4}),
+    "student, time": (None, {}, TIMED, EFFECT | {"errors": "student"}, {}),
+    "student, linked": (None, {}, UNEQUAL | {"occasion_sd": 3}, EFFECT | {"errors": "student"}, {}),
     "rounding": ("rounding", {}, SINGLE | {"resolution": (1, 10)}, {}, {}),
     "time": (
         "time_trend",
         {},
-        UNEQUAL | {"reference_replicates": (3, 4), "trend": (6, 4), "new_times": (0.5, 2)},
+        TIMED,
         EFFECT,
         {},
     ),
@@ -121,8 +135,8 @@ def subject_density(joint, study, params):
     def density(**latent):
         parts = function(*((params | latent)[rv.name] for rv in joint.free_RVs))
         return sum(
-            study.methods[term.name].total(part)
-            if term.name in study.methods
+            study.methods[term.name.removesuffix("_ties")].total(part)
+            if term.name.removesuffix("_ties") in study.methods
             else part.reshape(study.n_subjects, -1).sum(1)
             for term, part in zip(terms, parts, strict=True)
         )
@@ -162,14 +176,22 @@ def integrate_normal_effects(density, shapes, fixed):
     return middle + (gain - np.linalg.slogdet(curvature / (2 * np.pi))[1]) / 2
 
 
-@pytest.mark.parametrize("explicit", [False, True], ids=["script", "explicit engine"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "explicit"),
+    [(case, explicit) for case in CASES for explicit in (False, True) if explicit or CASES[case][0]],
+)
 def test_likelihood_matches_exact_integration(case, explicit):
     script, arguments, simulation, options, changed = CASES[case]
     study = bmc.simulate(25, **simulation, seed=2)
     # Subject 1 loses its new readings.
     study = study.select(new=study.new.subject != 0)
-    parts = {"trait": "normal", "sd": "linear", "bias": "linear", "subject_effect": "none"} | options
+    parts = {
+        "trait": "normal",
+        "sd": "linear",
+        "bias": "linear",
+        "subject_effect": "none",
+        "errors": "normal",
+    } | options
     model = Options(**parts).model(study, can_split=True)
     if script == "flexible_trait":
         assert np.isfinite(model.trait.warp.width)
@@ -190,8 +212,10 @@ def test_likelihood_matches_exact_integration(case, explicit):
 
     mean, exact = study.reference.mean, []
     logarithmic = simulation is SKEWED
-    offsets = np.linspace(-1, 1, 801 if "sharper" in case else 61 if case == "student" else 161)
-    log_weights = np.linspace(-7, 3, 21) if case == "student" else [None]
+    offsets = np.linspace(
+        -1, 1, 801 if "sharper" in case else 61 if "student" in case else 401 if case == "ties" else 161
+    )
+    log_weights = np.linspace(-7, 3, 21) if "student" in case else [None]
     for offset, log_weight in product(offsets, log_weights):
         x = mean * np.exp(1.2 * offset) if logarithmic else (mean + 24) / 2 + 40 * offset
         log_step = np.log((offsets[1] - offsets[0]) * (1.2 * x if logarithmic else 40))
@@ -242,7 +266,16 @@ def test_posterior_matches_the_script_sampled_with_explicit_true_values():
         **{f"{name}_sd": bmc.LogNormal(means.std() / 2, 1.5) for name in ("reference", "new")},
         **{f"{name}_sd_ratio": bmc.LogNormal(1, 1.25) for name in ("reference", "new")},
     }
-    fit = bmc.fit_bayes(study, trait="normal", subject_effect="none", priors=priors, draws=2000, seed=1)
+    fit = bmc.fit_bayes(
+        study,
+        trait="normal",
+        sd="linear",
+        errors="normal",
+        subject_effect="none",
+        priors=priors,
+        draws=2000,
+        seed=1,
+    )
     slow = nutpie.sample(
         nutpie.compile_pymc_model(build(study)), draws=3000, chains=4, seed=1, progress_bar=False
     )

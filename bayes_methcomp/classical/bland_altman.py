@@ -10,7 +10,7 @@ from bayes_methcomp.arguments import Probability, checked
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.classical.differences import BlandAltman, Components, Singles
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.robust.gross_errors import GrossErrors
+from bayes_methcomp.robust.gross_errors import GrossErrors, announce
 from bayes_methcomp.study.readings import Readings, every_difference
 from bayes_methcomp.study.requirements import require_varying
 from bayes_methcomp.study.study import Study
@@ -113,6 +113,7 @@ def bland_altman(
             "difference": np.exp(difference) if scale == "ratio" else difference,
         }
     )
+    announce(gross.table(whole))
     left_out = len(study.table) - reference.value.size - new.value.size
     return BlandAltman(
         whole, points, pairing, scale, interval, coverage, left_out, components, singles, gross

@@ -117,7 +117,6 @@ def fit_repeatability(
         )
         require_equal_lengths(before, after, "first and second")
         gross, is_gross = _screened(before, after, getattr(first, "index", None), exclude)
-    announce(gross)
     pairs = pd.DataFrame(
         {"first": before, "second": after, "average": (before + after) / 2, "difference": after - before}
     ).dropna()
@@ -170,7 +169,12 @@ def fit_repeatability(
         and non_negative
         and factor * (candidates[name].regressors(top) @ wald.estimate)[0] >= 2 * top[0]
     ]
-    simple = (forms["aic"] + LINE_MARGIN * (forms.index == "linear")).drop("fractional", errors="ignore")
+    # Heavy tails make chance gains in likelihood larger by their dispersion, and the line's price with them.
+    squares = (
+        divide(spread, np.maximum(candidates["linear"].regressors(level) @ fits["linear"].estimate, 0)) ** 2
+    )
+    price = (2 + LINE_MARGIN) * max(squares.var() / squares.mean() ** 2 / 2, 1) - 2
+    simple = (forms["aic"] + price * (forms.index == "linear")).drop("fractional", errors="ignore")
     chosen = candidates[str(simple.drop(empty, errors="ignore").idxmin()) if form == "auto" else form]
     if chosen.name in empty:
         warn(
@@ -201,6 +205,7 @@ def fit_repeatability(
             step, limit[limit > 0].min() / 2, 0 if threshold is None else threshold["estimate"].item()
         )
         tails = widening(spread / np.maximum(limit, least), coverage, level.size, rng)
+    announce(gross)
     return Repeatability(
         form=chosen,
         estimate=estimate,

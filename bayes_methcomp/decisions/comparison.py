@@ -15,7 +15,6 @@ from bayes_methcomp.exceptions import DataError, require_count
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.model.likelihood import can_collapse
 from bayes_methcomp.robust.gross_errors import GrossErrors
-from bayes_methcomp.robust.screening import expected_values
 from bayes_methcomp.study.study import Study
 
 SCORES = {
@@ -179,7 +178,7 @@ def _held_out(name: str, fit: Fit, score: str, folds: int) -> Floats:
     fold = np.arange(order.size) % folds
     scores = np.empty(order.size)
     # Every fit is scored on the same readings, whether or not it left gross errors out.
-    sound = GrossErrors.of(expected_values(fit.study), left_out=True).kept(fit.study)
+    sound = GrossErrors.find(replace(fit.study, gross_errors="exclude")).kept(fit.study)
     fitted = replace(fit.kept, gross_errors="keep")
     for k in range(folds):
         try:

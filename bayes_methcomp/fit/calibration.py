@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ N_KNOTS = 96
 # The share of new subjects allowed to come from outside the study's population. Set by judgement: it
 # keeps a reading far beyond the range from being pulled back into it.
 STRANGERS = 0.01
+# An estimator whose bias line is unweighted may also give a weighted one, under names that start so.
+WEIGHTED = "weighted_"
 
 
 def inverse_band(fit: Fit, readings: Floats, prob: float) -> pd.DataFrame:
@@ -32,16 +35,20 @@ def inverse_band(fit: Fit, readings: Floats, prob: float) -> pd.DataFrame:
     width = np.subtract(*np.nanquantile(fit.levels, [0.75, 0.25])) or model.span.width
     reach = np.arcsinh((1e3 if model.bias.straight else 2) * model.span.width / width)
     levels = model.span.centre + width * np.sinh(np.linspace(-reach, reach, 2 * half + 1))
+    if (top := model.span.log_level(model.span.high)) > np.log(half):
+        # Over many decades, those steps would pass over most of the subjects at once.
+        levels = np.union1d(levels, model.span.from_log_level(np.linspace(0, top, half)))
+    middle = np.searchsorted(levels, model.span.centre)
     band = curve_table(fit, Curves.mean, levels, prob).assign(
         estimate=Curves.of(fit, levels, fit.typical).mean()[0]
     )
-    sign = np.sign(band["estimate"].iloc[half + 1] - band["estimate"].iloc[half])
+    sign = np.sign(band["estimate"].iloc[middle + 1] - band["estimate"].iloc[middle])
 
     def inverse(column: str) -> Floats:
         curve = sign * band[column].to_numpy()
         turns = np.flatnonzero(np.diff(curve) <= 0)
         rising = slice(
-            turns[turns < half].max(initial=-1) + 1, turns[turns >= half].min(initial=2 * half) + 1
+            turns[turns < middle].max(initial=-1) + 1, turns[turns >= middle].min(initial=levels.size - 1) + 1
         )
         return np.interp(sign * readings, curve[rising], levels[rising], left=-np.inf, right=np.inf)
 
@@ -57,6 +64,7 @@ def true_values(fit: Fit, readings: Floats, population: str, replicates: int, pr
     """See `Fit.true_value`."""
     if replicates > 1:
         fit.precision("new", fit.model.span.centre, component="replicate")
+    fit = _weighted(fit)
     table = fit.recalibrate(readings)
     values = table.index.to_numpy()
     knots = np.unique(values[~np.isnan(values)])
@@ -76,6 +84,18 @@ def true_values(fit: Fit, readings: Floats, population: str, replicates: int, pr
             f"{number(fit.model.span.high)}, where bias and precision are extrapolated."
         )
     return table.assign(population=population)
+
+
+def _weighted(fit: Fit) -> Fit:
+    """The fit with its weighted line. An unweighted one can miss the lowest of many decades by far."""
+
+    def swapped[Value](params: dict[str, Value]) -> dict[str, Value]:
+        return params | {
+            name.removeprefix(WEIGHTED): each for name, each in params.items() if WEIGHTED in name
+        }
+
+    point = fit.record.point
+    return replace(fit, draws=swapped(fit.draws), record=replace(fit.record, point=point and swapped(point)))
 
 
 def _quantiles(

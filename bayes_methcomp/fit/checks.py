@@ -15,6 +15,7 @@ from bayes_methcomp.exceptions import listing
 from bayes_methcomp.fit.curves import Curves
 from bayes_methcomp.fit.residuals import Residuals
 from bayes_methcomp.intervals.wald import least_squares
+from bayes_methcomp.robust.gross_errors import described
 
 if TYPE_CHECKING:
     from bayes_methcomp.fit.fit import Fit
@@ -178,12 +179,15 @@ def _outliers(fit: Fit, residuals: Residuals) -> tuple[Finding, list[str]]:
     order = np.argsort(p_values, kind="stable")
     labels = [str(label) for label in fit.kept.subjects[order[p_values[order] <= ALARM]]]
     p_value = min(1.0, p_values.min())
+    if len(gross := fit.outliers()):
+        labels = list(dict.fromkeys([*map(str, gross["subject"]), *labels]))
+        return Finding(False, described(gross)[0], "Check the source.", p_value), labels
     if not labels:
         return Finding(True, "No subject lies further out than chance allows.", "", p_value), labels
     finding = f"Outlying subjects: {listing(labels, 10)}."
     if (law := fit.model.errors).resists_outliers:
         return Finding(True, f"{finding} The {law.sentence} allow for them.", "", p_value), labels
-    remedy = "Check their readings for mistakes, and compare with errors='student'."
+    remedy = "Check their readings for mistakes, and refit with errors='student'."
     return Finding(False, finding, remedy, p_value), labels
 
 

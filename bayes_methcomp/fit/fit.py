@@ -36,7 +36,7 @@ from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.effect import UnsplitEffect
 from bayes_methcomp.model.priors import Priors
 from bayes_methcomp.model.simulate import replicate_study
-from bayes_methcomp.robust.gross_errors import GrossErrors, described
+from bayes_methcomp.robust.gross_errors import GrossErrors, announce, described
 from bayes_methcomp.study.study import Study
 
 if TYPE_CHECKING:
@@ -671,6 +671,12 @@ class Fit(Displayed):
             *described(self.outliers()),
             *([self.sampling.describe(), *self.sampling.problems()] if self.sampling else []),
         ]
+
+
+def of_whole_study(fit: Fit, study: Study, gross: GrossErrors) -> Fit:
+    """Give a fit of the readings that were kept its whole study back, and warn of any that were not."""
+    announce(gross.table(study))
+    return replace(fit, study=study, gross=gross)
 
 
 def prior_draws(fit: Fit, size: int, rng: np.random.Generator) -> dict[str, Floats]:

@@ -16,6 +16,10 @@ from bayes_methcomp.model.parts.sd import SdForm
 from bayes_methcomp.model.parts.trait import Trait
 from bayes_methcomp.study.study import Study
 
+# Without this share of the rounding's variance added, tied replicates would pull an SD to zero. It is the
+# share that brings the variance of their squares closest to a chi-square's.
+TIE_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class MethodModel:
@@ -102,6 +106,11 @@ class Model:
         """The variance that the likelihood gives that error."""
         variance = self.replicate_sd(role, params, basis, xp) ** 2
         return variance + basis[f"{role}_tie_variance"] if self.methods[role].tie_variance else variance
+
+    def padding(self, role: str) -> float:
+        """What a smoother adds to the variances of a method's replicates, lest ties pull them to zero."""
+        method = self.methods[role]
+        return method.tie_variance or TIE_SHARE * self.sds[method.component].floor ** 2
 
     def effect_sd(self, role: str, params: Values, basis: Values, xp: Any = np) -> Tensor:
         """SD of the error that they share."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 import numpy as np
 
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.model.model import MethodModel, Model
+from bayes_methcomp.model.model import TIE_SHARE, MethodModel, Model
 from bayes_methcomp.model.parts.base import Part, Span
 from bayes_methcomp.model.parts.bias import Bias, NoBias
 from bayes_methcomp.model.parts.effect import EqualEffect, NoEffect, OwnEffect, RoundingEffect, UnsplitEffect
@@ -50,10 +50,6 @@ SD: Final = "flexible"
 ERRORS: Final = "student"
 SUBJECT_EFFECT: Final = "auto"
 BIAS: Final = "linear"
-
-# Without this share of the rounding's variance added, tied replicates would pull an SD to zero. It is the
-# share that brings the variance of their squares closest to a chi-square's.
-TIE_SHARE = 0.5
 
 
 @dataclass(frozen=True)

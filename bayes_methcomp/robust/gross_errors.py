@@ -33,11 +33,8 @@ class GrossErrors:
 
     @classmethod
     def find(cls, study: Study, *, keep: bool = False) -> Self:
-        """Screen a study, and warn of any reading that is left out."""
-        found = cls.of(expected_values(study), not keep and study.gross_errors == "exclude")
-        if found.dropped.size:
-            announce(found.table(study))
-        return found
+        """Screen a study. They are left out unless it, or the caller, says to keep them."""
+        return cls.of(expected_values(study), not keep and study.gross_errors == "exclude")
 
     @property
     def dropped(self) -> Ints:

@@ -29,9 +29,11 @@ MAX_PASSES = 15
 MAX_CORRELATION = 0.9
 # Under heavy tails most samples lack the rare errors that make up much of the variance, so the draws are
 # stretched upward, after Hall (1992). Set by simulating other designs than the manual's.
-UNSEEN_TAIL = 2.0
+UNSEEN_TAIL = 2.5
 # Student's weights have at least this many degrees of freedom. Set by judgement, as real studies have.
 LEAST_DF = 3
+# An SD keeps this share of its padded value. Set by judgement.
+LEAST_SHARE = 0.1
 # An accelerating curve is tried if the log ratio is this share of the range's, and taken if it gains this
 # much log-likelihood. Set by judgement: the gain is AIC's price for two constants.
 STEEP, CLEAR_GAIN = 0.75, 2.0
@@ -61,18 +63,21 @@ class Profile:
     """The curve through a scatter whose subjects have these levels.
 
     `dispersion` is the scatter's variance over what normal errors would give, and at least one.
+    `padding` is added to each variance and taken from the curve, so that ties cannot pull it to zero.
     """
 
-    def __init__(self, span: Span, scatter: Scatter, levels: Floats, accelerating: bool = False) -> None:
+    def __init__(
+        self, span: Span, scatter: Scatter, levels: Floats, padding: float = 0.0, accelerating: bool = False
+    ) -> None:
         self.span, self._form, self.accelerating = span, FlexibleSd(span), accelerating
         self._top = self._form.axis["place@top"]
         log_level, df = self._form.place(levels[scatter.subject]), scatter.df
         cell = np.round((log_level - log_level.min()) / (np.ptp(log_level) or 1) * (N_CELLS - 1), 6).astype(
             int
         )
-        self._unit = np.average(scatter.variance, weights=df) or 1e-300
+        self._padding, self._unit = padding, np.average(scatter.variance + padding, weights=df) or 1e-300
         # Variances of zero throughout one end would leave the likelihood without a maximum.
-        self._variance, self._own_df = scatter.variance / self._unit + 1e-24, df
+        self._variance, self._own_df = (scatter.variance + padding) / self._unit + 1e-24, df
         self._cell = (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
         self._df, self._squares = self._sum(1.0), self._sum(self._variance)
         self._places, self._fourths = self._sum(log_level) / self._df, self._sum(self._variance**2)
@@ -81,12 +86,12 @@ class Profile:
         self._search(1.0)
 
     @classmethod
-    def of(cls, span: Span, scatter: Scatter, levels: Floats) -> "Profile":
+    def of(cls, span: Span, scatter: Scatter, levels: Floats, padding: float = 0.0) -> "Profile":
         """The curve under the usual prior of its shape, unless an accelerating one fits clearly better."""
-        usual = cls(span, scatter, levels)
+        usual = cls(span, scatter, levels, padding)
         if usual._point[0] < STEEP * usual._top:
             return usual
-        other = cls(span, scatter, levels, accelerating=True)
+        other = cls(span, scatter, levels, padding, accelerating=True)
         return other if other._merit - usual._merit > CLEAR_GAIN * other.dispersion else usual
 
     def _sum(self, values: Floats | float) -> Floats:
@@ -160,7 +165,12 @@ class Profile:
     def __call__(self, x: Floats) -> Floats:
         """The fitted SD."""
         log_ratio, shape, at_bottom = self._point
-        return at_bottom * np.exp(log_rise(log_ratio, shape, self._form.place(x), self._form.axis))
+        return self._unpadded(
+            at_bottom * np.exp(log_rise(log_ratio, shape, self._form.place(x), self._form.axis))
+        )
+
+    def _unpadded(self, sd: Floats) -> Floats:
+        return np.sqrt(np.maximum(sd**2 - self._padding, (LEAST_SHARE * sd) ** 2))
 
     def draw(
         self,
@@ -195,7 +205,7 @@ class Profile:
         chance = np.maximum(1 - 2 / (9 * df) - score * np.sqrt(2 / (9 * df)), 0.1) ** 3
         at_bottom = np.sqrt(self._unit * np.exp(log_squares) / self._df.sum() / chance)
         rise = log_rise(log_ratio[:, None], self._shapes[row, None], self._form.place(at), self._form.axis)
-        draws = at_bottom[:, None] * np.exp(rise)
+        draws = self._unpadded(at_bottom[:, None] * np.exp(rise))
         draws[0] = estimate
         return draws
 

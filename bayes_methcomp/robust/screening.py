@@ -27,10 +27,14 @@ MANY_ZEROS = 4
 # out of that fit above the second.
 ORDINARY, SUSPECT = 3.0, 4.0
 MAX_ROUNDS = 5
-# A reading ten times off is taken for a slipped decimal only where errors are below this share of the level.
-MAX_CV_FOR_SLIP = 0.35
-# A subject in this share of the range's ends follows a bend if its neighbours lie so many SDs its way.
-END_SHARE, BEND = 0.1, 1.3
+# A reading ten times off is taken for a slipped decimal only where errors are below this share of the
+# level, and if moving the point brings it as near.
+SLIP_SHARE = 0.3
+# Tails seldom put a reading just there, so such a one is gross from so many SDs on, whatever the tails.
+SURE_SLIP = 7.0
+# A subject in this share of the range's ends follows a bend if its three inner neighbours lie so many
+# SDs its way, or a run of so many lie on its side.
+END_SHARE, BEND, RUN = 0.1, 1.3, 7
 # About this share of unrelated outlying pairs would be mended by a swap.
 MENDED_BY_CHANCE = 0.1
 # A normal variable's SD over its median size.
@@ -82,9 +86,8 @@ def _slipped(value: Floats, expected: Floats, sd: Floats) -> np.ndarray:
     """Whether moving the decimal point makes each value ordinary."""
     with np.errstate(all="ignore"):
         moved = value / 10 ** np.round(np.log10(value / expected))
-    return (
-        (moved != value) & (np.abs(moved - expected) < ORDINARY * sd) & (sd < MAX_CV_FOR_SLIP * abs(expected))
-    )
+    near = SLIP_SHARE * np.abs(expected)
+    return (moved != value) & (np.abs(moved - expected) < np.minimum(ORDINARY * sd, near)) & (sd < near)
 
 
 def _beyond_chance(size: Floats, weight: Floats) -> np.ndarray:
@@ -124,8 +127,8 @@ def among_replicates(method: Readings, anchor: Floats | None = None) -> Floats:
         if np.array_equal(suspect, replicated.total(np.abs(residual) > SUSPECT * sd)[subject] > 0):
             break
     # A wild reading also raises its subject's mean, and with it the SD that it is judged by.
-    sd = np.where(_slipped(value, others, at_others := spread(others) * width), at_others / width, sd)
-    size = np.abs(residual) / sd
+    slipped = _slipped(value, others, spread(others) * width)
+    size = np.abs(residual) / np.where(slipped, spread(others), sd)
     if size.max() <= SUSPECT:
         return expected
 
@@ -140,7 +143,7 @@ def among_replicates(method: Readings, anchor: Floats | None = None) -> Floats:
     counted = (size[worst] <= SUSPECT)[np.searchsorted(subject[worst], subject)]
     counted[worst] = True
     named = np.flatnonzero(counted)[_beyond_chance(size[counted], (1 - 1 / count)[counted])]
-    named = np.intersect1d(named, worst)
+    named = np.intersect1d(np.r_[named, np.flatnonzero(slipped & (size > SURE_SLIP))], worst)
     expected[rows[named]] = others[named]
     return expected
 
@@ -211,7 +214,9 @@ class _Gaps:
         )
         slipped &= size > ORDINARY
         size = np.where(slipped, np.abs(self.gap) / np.where(blames_reference, if_reference, if_new), size)
-        gross = _beyond_chance(size, np.ones(size.size)) & ~self._follows_bend()
+        gross = (
+            _beyond_chance(size, np.ones(size.size)) | slipped & (size > SURE_SLIP)
+        ) & ~self._follows_bend()
         swapped = self._swapped(size, if_new)
         return gross & blames_reference & ~swapped, gross & ~blames_reference | swapped
 
@@ -220,8 +225,9 @@ class _Gaps:
         follows = np.zeros(score.size, dtype=bool)
         for inward in (order, order[::-1]):
             end = np.arange(max(int(END_SHARE * score.size), 1))
-            neighbours = np.median(score[inward[np.add.outer(end, [1, 2, 3])]], axis=1)
-            follows[inward[end]] = np.sign(score[inward[end]]) * neighbours > BEND
+            neighbours = score[inward.take(np.add.outer(end, np.arange(1, RUN + 1)), mode="clip")]
+            its_way = np.sign(score[inward[end], None]) * neighbours
+            follows[inward[end]] = (np.median(its_way[:, :3], axis=1) > BEND) | (its_way > 0).all(axis=1)
         return follows
 
     def _swapped(self, size: Floats, sd: Floats) -> np.ndarray:

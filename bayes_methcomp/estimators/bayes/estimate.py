@@ -3,7 +3,6 @@
 import secrets
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from bayes_methcomp.arguments import Probability, Seed, between, checked
@@ -12,7 +11,7 @@ from bayes_methcomp.estimators.bayes.problem import Problem
 from bayes_methcomp.estimators.bayes.record import Joint
 from bayes_methcomp.estimators.bayes.traces import MADE_WITH, made_with
 from bayes_methcomp.exceptions import DataError, warn
-from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.fit.fit import Fit, of_whole_study
 from bayes_methcomp.fit.sampling import MAX_QUADRATURE_ERROR, MAX_R_HAT, MIN_ESS
 from bayes_methcomp.model.likelihood import can_collapse
 from bayes_methcomp.model.options import (
@@ -28,7 +27,7 @@ from bayes_methcomp.model.options import (
     TraitName,
 )
 from bayes_methcomp.model.priors import Prior
-from bayes_methcomp.robust.gross_errors import GrossErrors
+from bayes_methcomp.robust.gross_errors import GrossErrors, announce
 from bayes_methcomp.study.study import Study
 
 # Nodes times draws. More than this takes some seconds, and so shows its progress.
@@ -114,7 +113,7 @@ def fit_bayes(
     fit = sample_joint_model(gross.kept(study), settings, progress, MAX_R_HAT)
     if fit.sampling and (problems := fit.sampling.problems()):
         warn(" ".join(problems))
-    return replace(fit, study=study, gross=gross)
+    return of_whole_study(fit, study, gross)
 
 
 def sample_joint_model(
@@ -195,8 +194,9 @@ def pymc_model(
     """
     settings = dict(locals(), priors=dict(priors or {}))
     del settings["study"], settings["true_values"]
-    kept = GrossErrors.find(study).kept(study)
-    problem = Problem.of(kept, settings)
+    gross = GrossErrors.find(study)
+    problem = Problem.of(kept := gross.kept(study), settings)
+    announce(gross.table(study))
     load_pytensor()
     import pymc as pm
 

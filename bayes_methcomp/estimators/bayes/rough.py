@@ -20,9 +20,8 @@ def rough_estimates(model: Model, study: Study) -> Rough:
     levels = np.where(seen, reference.mean, span.centre)
 
     def smoothed(role: str, scatter: Scatter | None = None) -> Profile:
-        line, method = study.lines[role], model.methods[role]
-        least = method.tie_variance or model.sds[method.component].floor ** 2 / 4
-        return Profile.of(span, scatter or Scatter.of(line.squares + least * line.df, line.df), levels)
+        line = study.lines[role]
+        return Profile.of(span, scatter or Scatter.of(line.squares, line.df), levels, model.padding(role))
 
     # The means' own error would flatten every line, so they are shrunk first.
     noise = divide(smoothed("reference")(levels) ** 2, reference.count)

@@ -14,7 +14,7 @@ from bayes_methcomp.estimators.bayes.nuts import STATISTICS
 from bayes_methcomp.estimators.bayes.problem import Problem, Run
 from bayes_methcomp.estimators.bayes.record import OwnSampling
 from bayes_methcomp.exceptions import DataError, warn
-from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.fit.fit import Fit, of_whole_study
 from bayes_methcomp.model.priors import as_json, from_json
 from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.study.study import Study
@@ -82,7 +82,7 @@ def from_posterior(idata: Any, study: Study) -> Fit:
     fit = run_from_trace(idata, problem, seed=0).as_fit(kept, problem.model, OwnSampling, settings, runs=1)
     if fit.sampling and (problems := fit.sampling.problems()):
         warn(" ".join(problems))
-    return replace(fit, study=study, gross=gross)
+    return of_whole_study(fit, study, gross)
 
 
 def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:

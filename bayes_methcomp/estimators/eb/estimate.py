@@ -12,7 +12,8 @@ from bayes_methcomp.estimators.eb.record import TwoStage
 from bayes_methcomp.estimators.eb.sd_curves import SdCurves
 from bayes_methcomp.estimators.eb.second_stage import SecondStage
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.fit.fit import Fit
+from bayes_methcomp.fit.calibration import WEIGHTED
+from bayes_methcomp.fit.fit import Fit, of_whole_study
 from bayes_methcomp.model.options import BIAS, ERRORS, SD, EbBias, EbErrors, EbSd, Options
 from bayes_methcomp.model.parts.skewed_errors import SkewedStudentErrors
 from bayes_methcomp.model.parts.trait import FlexibleTrait
@@ -84,7 +85,7 @@ def fit_eb(
     if as_published:
         settings |= {"sd": "linear" if sd == SD else sd, "errors": "normal"}
     gross = GrossErrors.find(study, keep=as_published)
-    return replace(_fit(gross.kept(study), settings), study=study, gross=gross)
+    return of_whole_study(_fit(gross.kept(study), settings), study, gross)
 
 
 def _fit(study: Study, settings: dict[str, Any]) -> Fit:
@@ -133,6 +134,9 @@ def _fit(study: Study, settings: dict[str, Any]) -> Fit:
         curves = SdCurves(model, study, mean)
         model, population = curves.model, population | curves.trait
         values |= curves.draw(values, rng)
+        if model.bias.straight:
+            weighted = curves.weighted_line().with_draws(draws, rng).T
+            values |= {WEIGHTED + name: each for name, each in zip(mean, weighted, strict=True)}
         if model.errors.free:
             model = replace(model, errors=SkewedStudentErrors(model.span, standardised=True))
             values |= tails_and_skew(curves.differences(), draws, rng)

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from bayes_methcomp.arrays import Floats, divide
 from bayes_methcomp.estimators.line import weighted_line
 from bayes_methcomp.estimators.smoother import Smoother
-from bayes_methcomp.intervals.wald import matrix_root
+from bayes_methcomp.intervals.wald import Wald, matrix_root, robust_least_squares
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Span, Values
 from bayes_methcomp.model.parts.effect import RoundingEffect, shared_rounding
@@ -106,7 +106,8 @@ class SdCurves:
     def _smooth(self, *names: str) -> None:
         for name in names:
             if isinstance(form := self.forms[name], FlexibleSd):
-                self.smoothers[name] = Profile.of(form.span, *self._scatter(name))
+                padding = self.model.padding("reference" if name == "reference" else "new")
+                self.smoothers[name] = Profile.of(form.span, *self._scatter(name), padding)
             else:
                 self.smoothers[name] = self._smoother(form)
 
@@ -211,15 +212,26 @@ class SdCurves:
         self.trait = self.model.trait.moments(combined[seen], variance[seen])
         self.levels = self.model.trait.shrunk(self.trait, combined, variance)
 
+    def _gaps(self) -> tuple[Floats, Floats]:
+        """Each subject's gap between the methods about their line, and its variance."""
+        pair = self.matched
+        x = (self.levels + self.drift)[pair.subject]
+        rest = np.maximum(self.smoothers[self.gap_name](x) ** 2 - self._known(x, *self.weights), 0)
+        gap = pair.new - self.model.bias.mean(self.line, pair.reference)
+        return gap, rest + self._known(x, pair.reference_weight, pair.new_weight)
+
+    def weighted_line(self) -> Wald:
+        """The line that weights each subject by its precision, with a jackknife covariance."""
+        gap, variance = self._gaps()
+        terms = self.model.bias.regressors((self.levels + self.drift)[self.matched.subject])
+        wald = robust_least_squares(terms / np.sqrt(variance)[:, None], gap / np.sqrt(variance))
+        return replace(wald, estimate=np.array(list(self.line.values())))
+
     def differences(self) -> Floats:
         """A row for each subject, of single differences between the methods about their line, in SDs."""
         study, pair = self.study, self.matched
         subject, x = pair.subject, (self.levels + self.drift)[pair.subject]
-        gap = pair.new - self.model.bias.mean(self.line, pair.reference)
-        known = self._known(x, pair.reference_weight, pair.new_weight)
-        variance = (
-            np.maximum(self.smoothers[self.gap_name](x) ** 2 - self._known(x, *self.weights), 0) + known
-        )
+        gap, variance = self._gaps()
         if study.linked:
             within = study.pairs[1].evenly(self._pair_differences(), subject)
             variance += self.smoothers["occasion"](x) ** 2 * (1 - pair.new_weight)
@@ -251,6 +263,8 @@ class SdCurves:
         for name, at in anchors.items():
             covariance = pull.get(name, 0.0) * self.attenuation / self.scatters[name].df.sum() / slopes.std()
             allowance = GAP_ALLOWANCE if name == self.gap_name else REPLICATE_ALLOWANCE
+            if isinstance(self.smoothers[name], Profile):  # Its uncertain shape is allowance enough.
+                allowance = 1.0
             sds[name] = self.smoothers[name].draw(at, normals[name], rng, slope_score, covariance, allowance)
 
         def at_gap(name: str) -> Floats:
@@ -264,7 +278,8 @@ class SdCurves:
         whole = sds[self.gap_name]
         remainder = whole**2 - known
         # Fitting the curve's shape costs degrees of freedom, which the draws already allow for.
-        n_shapes = 1 if isinstance(self.model.sd_form, TabulatedSd) else whole.shape[1] - 1
+        tabulated = isinstance(self.model.sd_form, TabulatedSd)
+        n_shapes = 1 if tabulated else whole.shape[1] - 1
         remainder[0] += whole[0] ** 2 * n_shapes / self.matched.subject.size
         if self.study.linked:
             slope = mean_draws["proportional_bias"][:, None]
@@ -284,7 +299,7 @@ class SdCurves:
         may_vanish = "new_replicate" in sds and self.model.sd_form.link != 0
         sds[self.gap_name] = _root(remainder, 0 * whole if may_vanish else whole)
         if "new_replicate" in sds:
-            sds["new"] = _total_sd(at_gap("new_replicate"), remainder, whole, shares)
+            sds["new"] = _total_sd(at_gap("new_replicate"), remainder, whole, pointwise=tabulated)
 
         draws: dict[str, Floats] = {}
         for name, values in sds.items():
@@ -362,13 +377,16 @@ def _steadied(shares: Floats, weights: Floats) -> Floats:
     )
 
 
-def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats, weights: Floats) -> Floats:
+def _total_sd(replicate: Floats, effect_variance: Floats, whole: Floats, pointwise: bool) -> Floats:
     """Draws of the total, raised where a quantile of its size would fall below that of the replicate SD.
 
     Clipping each draw of the effect at zero instead would lift the lower limit above the truth
-    whenever there is no effect.
+    whenever there is no effect. The size is taken at each anchor, or else over all, to keep a form's shape.
     """
     total = np.sqrt(np.maximum(replicate**2 + effect_variance, (LEAST_TOTAL * replicate) ** 2))
-    size, replicate_size = ((sd / whole[0]) @ weights for sd in (total, replicate))
-    at_same_rank = np.sort(replicate_size)[np.argsort(np.argsort(size))]
-    return total * np.maximum(1, at_same_rank / size)[:, None]
+    size, replicate_size = (
+        sd if pointwise else (sd / whole[0]).mean(axis=1, keepdims=True) for sd in (total, replicate)
+    )
+    at_same_rank = np.empty_like(size)
+    np.put_along_axis(at_same_rank, np.argsort(size, axis=0), np.sort(replicate_size, axis=0), axis=0)
+    return total * np.maximum(1, at_same_rank / size)

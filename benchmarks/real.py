@@ -1,0 +1,67 @@
+"""The share of differences within a tolerance in four real studies: observed, and by each fit."""
+
+import numpy as np
+import pandas as pd
+
+import bayes_methcomp as bmc
+from bayes_methcomp.fit.residuals import Residuals
+from benchmarks.common import DATA, parser, publish
+
+LONG = {"subject": "item", "method": "meth", "value": "y"}
+STUDIES = {
+    "sbp_long.csv": {**LONG, "reference": "J", "new": "S"},
+    "dclhb.csv": {"reference": ["SIGMA1", "SIGMA2"], "new": ["HEMOCUE1", "HEMOCUE2"]},
+    "nhanes_bp.csv": {
+        "subject": "SEQN",
+        "reference": [f"BPXSY{k}" for k in (1, 2, 3, 4)],
+        "new": [f"BPXOSY{k}" for k in (1, 2, 3)],
+    },
+    "oximetry.csv": {**LONG, "reference": "CO", "new": "pulse", "occasion": "repl"},
+}
+PARTS = ["all", "low", "middle", "high"]
+
+
+def shares(fit: bmc.Fit) -> pd.DataFrame:
+    """By tolerance and part of the range: the observed percentage, the fit's miss, and the miss allowed."""
+    study = fit.study
+    reference, new = (each for _, each in study.table.groupby("method"))
+    pairs = reference.merge(new, on=["subject", "replicate"] if study.linked else "subject")
+    sizes = (pairs["value_y"] - pairs["value_x"]).abs().round(9)
+    # These levels are uncorrelated with the differences, so choosing subjects by them selects no errors.
+    levels, both = Residuals(fit).levels, np.flatnonzero(study.seen_by_both)
+    groups = dict(zip(PARTS, [both, *np.array_split(both[np.argsort(levels[both])], 3)], strict=True))
+    rows = {}
+    for size in np.quantile(sizes, [0.5, 0.8, 0.95], method="inverted_cdf"):
+        tolerance, by_subject = bmc.Tolerance(absolute=size), (sizes <= size).groupby(pairs["subject"]).mean()
+        for part, subjects in groups.items():
+            at, own = np.quantile(levels[subjects], np.linspace(0.02, 0.98, 25)), by_subject[subjects]
+            table = (
+                fit.overall_agreement(tolerance)
+                if part == "all"
+                else fit.probability_of_agreement(tolerance, at)
+            )
+            rows[size, part] = [own.mean(), table["estimate"].mean() - own.mean(), max(0.04, 2 * own.sem())]
+    return 100 * pd.DataFrame(rows, ["observed", "miss", "allowed"]).T
+
+
+def main() -> None:
+    options = parser(__doc__, studies=1).parse_args()
+    rows = []
+    for name, columns in STUDIES.items():
+        study = bmc.read_study(DATA / name, **columns)
+        fits = {"EB": bmc.fit_eb(study), "Bayes": bmc.fit_bayes(study, seed=1, progress=False)}
+        tables = {label: shares(fit) for label, fit in fits.items()}
+        for size in tables["EB"].index.unique(0):
+            row = {"Study": f"`{name}`", "Within": f"±{size:g}"}
+            row["Observed"] = f"{tables['EB'].at[(size, 'all'), 'observed']:.0f}"
+            for label, table in tables.items():
+                row[label] = " ".join(
+                    f"**{each.miss:+.1f}**" if abs(each.miss) > each.allowed else f"{each.miss:+.1f}"
+                    for each in table.loc[size].itertuples()
+                )
+            rows.append(row)
+    publish("real", pd.DataFrame(rows), options.write)
+
+
+if __name__ == "__main__":
+    main()
