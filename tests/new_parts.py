@@ -56,8 +56,10 @@ for offset, score in product(np.arange(-9, 9, 0.3), np.arange(-4, 4.1, 0.5)):
     if abs(offset) < 0.1:
         sd = p["reference_sd"] + p["reference_sd_slope"] * (x**0.5 - fit.model.span.centre**0.5)
         subject = methods["reference"].subject
-        textbook = stats.norm(x[subject], np.exp(p["noise_log_sd"] * score) * sd[subject])
-        np.testing.assert_allclose(reference, textbook.logpdf(methods["reference"].value))
+        textbook = stats.norm(
+            x[subject], np.exp(p["noise_log_sd"] * (score - p["noise_log_sd"])) * sd[subject]
+        )
+        np.testing.assert_allclose(reference, textbook.logpdf(methods["reference"].value), rtol=1e-5)
 difference = logsumexp(logs, axis=0) + np.log(0.3 * 0.5) - fit.sampling.log_likelihood[0]
 assert np.abs(difference).mean() < 0.002, np.abs(difference).max()
 print("done")

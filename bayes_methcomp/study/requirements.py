@@ -1,6 +1,7 @@
 """What a study must hold before the measurement model can be fitted to it."""
 
 import numpy as np
+import pandas as pd
 
 from bayes_methcomp.arrays import Floats
 from bayes_methcomp.exceptions import DataError
@@ -107,15 +108,24 @@ def _require_no_floor(method: Readings) -> None:
 
 
 def _require_spread(study: Study) -> None:
+    # One gross error can hide the spread from the readings, but not from their ranks.
+    if not (_shows_spread(study) or _shows_spread(_ranked(study))):
+        raise DataError(
+            "There is no spread between subjects beyond the error of "
+            f"{study.reference.name}, so a proportional bias "
+            "cannot be estimated. Check the subject column, and include subjects from across the range."
+        )
+
+
+def _ranked(study: Study) -> Study:
+    return study.with_values(reference=pd.Series(study.reference.value).rank().to_numpy())
+
+
+def _shows_spread(study: Study) -> bool:
+    """Whether the reference's means differ by two standard errors more than its error explains."""
     reference, line = study.reference, study.lines["reference"]
     seen = reference.count > 0
     count, mean = reference.count[seen], reference.mean[seen]
     between = np.sum(count * (mean - np.average(mean, weights=count)) ** 2) / (count.size - 1)
-    # Spread within two standard errors of none leaves the slope without any bound.
     noise = line.squares.sum() / line.df.sum()
-    if between <= noise * (1 + 2 * np.sqrt(2 / (count.size - 1) + 2 / line.df.sum())):
-        raise DataError(
-            "There is no spread between subjects beyond the error of "
-            f"{reference.name}, so a proportional bias "
-            "cannot be estimated. Check the subject column, and include subjects from across the range."
-        )
+    return between > noise * (1 + 2 * np.sqrt(2 / (count.size - 1) + 2 / line.df.sum()))
