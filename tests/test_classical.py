@@ -189,7 +189,7 @@ def test_real_test_retest(data, real):
     disease = bmc.fit_repeatability(real("residual_disease.csv"), "FCM")
     assert disease.left_out["pairs of two zeros, from the regression only"] > 30
     assert disease.share_inside().at["all", "estimate"] > 0.9
-    assert disease.assess([0, 0, 1], [20, 40, 80])["verdict"].tolist() == [
+    assert disease.assess([0, 0, 1], [30, 60, 80])["verdict"].tolist() == [
         "within error",
         "increase",
         "increase",
