@@ -205,6 +205,71 @@ def test_the_rule_in_every_design_order_and_unit(name, role):
         np.testing.assert_allclose(GrossErrors.find(other).expected, found["expected"] * scale, rtol=1e-6)
 
 
+def wide(reference, new):
+    columns = {
+        f"{name}{k}": column
+        for name, each in (("a", reference), ("b", new))
+        for k, column in enumerate(each.T)
+    }
+    names = {
+        role: [name for name in columns if name[0] == letter]
+        for role, letter in (("reference", "a"), ("new", "b"))
+    }
+    return bmc.read_study(columns, **names, missing=[])
+
+
+def readings(replicates, low=50, high=150, sd=2, size=40, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.uniform(low, high, (size, 1)) + rng.normal(0, sd, (2, size, replicates))
+
+
+@pytest.mark.parametrize(
+    ("settings", "places", "wrong"),
+    [
+        ({"replicates": 1}, np.s_[0, :3], lambda value: 10 * value),
+        ({"replicates": 1}, np.s_[1, :3], lambda value: 10 * value),
+        ({"replicates": 2}, np.s_[0, :3], lambda value: 10 * value),
+        ({"replicates": 2}, np.s_[0, :3, 0], lambda value: 999),
+        ({"replicates": 3}, np.s_[0, 5, 1:], lambda value: value * [10, 0.1]),
+        ({"replicates": 3}, np.s_[1, 0, :2], lambda value: 999),
+        ({"replicates": 1, "low": 36, "high": 38, "sd": 0.3}, np.s_[0, 0], lambda value: 10 * value),
+        ({"replicates": 1, "low": 37, "high": 37, "sd": 0.3}, np.s_[0, 0], lambda value: 10 * value),
+        ({"replicates": 2, "size": 5000}, np.s_[1, :100, 0], lambda value: 10 * value),
+    ],
+)
+def test_gross_errors_do_not_hide_each_other_or_blame_sound_readings(settings, places, wrong):
+    for seed in range(5):
+        values = readings(**settings, seed=seed)
+        values[places] = wrong(values[places])
+        study = wide(*values)
+        named = GrossErrors.find(study).table(study)["value"]
+        assert sorted(named) == sorted(values[places].ravel())
+
+
+@quietly
+def test_a_gross_error_with_nothing_to_be_compared_with_spoils_no_comparison():
+    values = readings(2, sd=1)
+    values[1, :10], values[0, 0, 0] = np.nan, 2000
+    fit = bmc.fit_eb(wide(*values))
+    assert len(fit.outliers()) == 1
+    assert fit.overall_agreement(bmc.Tolerance(absolute=20))["estimate"].item() > 0.999
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_regression_limits_of_replicates_are_those_of_single_readings_whatever_the_slope(as_published):
+    reference, new = readings(3, size=2000)
+    limits = bmc.bland_altman(wide(reference, 1.3 * new)).limits(115, as_published=as_published)
+    assert np.ptp(limits["estimate"]) / 2 == pytest.approx(1.96 * np.hypot(2, 2.6), rel=0.04)
+
+
+def test_subjects_who_read_zero_throughout_do_not_take_the_sd_to_zero():
+    study = wide(*readings(3, low=-8, high=50, sd=3, size=60).round().clip(0))
+    assert np.ptp(bmc.bland_altman(study).limits(0)["estimate"]) > 2
+    assert bmc.fit_eb(study).precision("new", 0)["lower"].item() >= 0.999 / 12**0.5
+    percentiles = bmc.bland_altman(study).percentile_limits()
+    assert (percentiles["upper"] - percentiles["lower"] >= 1).all()
+
+
 def test_the_rule_spares_clean_studies_heavy_tails_and_bends():
     saturating = {"trait": log_normal, "new_mean": lambda x: 200 * x / (x + 150), "reference_sd": (0.1, 0.03)}
     studies = [
@@ -221,7 +286,8 @@ def test_the_report_opens_with_a_gross_error_and_the_figures_with_it(study, tmp_
     flags = "--subject subject --method method --value value --reference reference --new new --estimator eb"
     command = ["report", str(tmp_path / "study.csv"), *flags.split(), "-o", str(tmp_path / "page.html")]
     with pytest.warns(bmc.FitWarning):
-        findings = bmc.report(bmc.fit_eb(slipped(study))).findings
+        fit = bmc.fit_eb(slipped(study))
+    findings = bmc.report(fit).findings
     kept = bmc.fit_eb(replace(slipped(study), gross_errors="keep")).summary().at["new_sd", "estimate"]
     assert findings[0].startswith("ATTENTION: No error of measurement explains one reading")
     assert f"new SD {kept:.3g} [" in findings[1]

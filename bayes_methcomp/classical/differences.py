@@ -18,6 +18,8 @@ from bayes_methcomp.robust.gross_errors import GrossErrors, described
 from bayes_methcomp.robust.tails import are_heavy, centile, effective_size
 from bayes_methcomp.study.study import Study
 
+# A line that passes through every point leaves this share of the differences' SD. Set by judgement.
+LEAST_SHARE = 1e-6
 PAIRINGS = {
     "single": "single pairs",
     "constant": "replicates of a constant true value",
@@ -184,10 +186,11 @@ class BlandAltman(Displayed):
             "lower_limit": -singles.centile(-singles.difference, share, prob)[[0, 2, 1]],
             "upper_limit": singles.centile(singles.difference, share, prob),
         }
+        # A centile of rounded differences is known only to within half a step.
+        rows = {name: row + self._step * np.array([0, -0.5, 0.5]) for name, row in rows.items()}
         if rows["lower_limit"][0] == rows["upper_limit"][0]:
             # Nearly all are tied, and so lie within half a step of their common value.
-            half = self.study.difference_step / 2 * (self.scale == "difference")
-            half = half or np.sqrt(self.components.variances.sum())
+            half = self._step / 2 or np.sqrt(self.components.variances.sum())
             rows["lower_limit"], rows["upper_limit"] = rows["lower_limit"] - half, rows["upper_limit"] + half
         return pd.DataFrame(
             self._shown(np.array(list(rows.values()))), list(rows), ["estimate", "lower", "upper"]
@@ -198,11 +201,18 @@ class BlandAltman(Displayed):
         subject, average, difference = (
             self.points[name].to_numpy() for name in ("subject", "average", "difference")
         )
-        # Points that are means scatter less than single readings do.
-        variances = self.components.variances
-        single = np.sqrt(variances.sum() / variances[0]) if self.pairing == "constant" else 1.0
         difference = np.log(difference) if self.scale == "ratio" else difference
-        return Trend(average, difference, pd.factorize(subject)[0], single, np.sqrt(variances.sum()))
+        least = max(self._step / 12**0.5, LEAST_SHARE * np.sqrt(self.components.variances.sum()))
+        return Trend(average, difference, pd.factorize(subject)[0], self._within, least)
+
+    @property
+    def _within(self) -> float:
+        """Points that are means scatter less than single readings do, by this variance."""
+        return self.components.variances[1:].sum() if self.pairing == "constant" else 0.0
+
+    @property
+    def _step(self) -> float:
+        return self.study.difference_step * (self.scale == "difference")
 
     @checked
     def regression(self, prob: Probability = 0.95) -> pd.DataFrame:
@@ -286,8 +296,7 @@ class BlandAltman(Displayed):
         line = trend.line if uniform_sd or as_published else trend.weighted[0]
         mean = line.with_draws(N_DRAWS, rng) @ terms
         if uniform_sd:
-            within = self.components.variances[1:].sum() if self.pairing == "constant" else 0
-            df = self.components.dfs[0] - 1
+            within, df = self._within, self.components.dfs[0] - 1
             reach = (
                 z
                 * np.sqrt(within + trend.residual_sd**2 * np.r_[1, df / rng.chisquare(df, N_DRAWS)])[:, None]

@@ -139,7 +139,7 @@ def share_within(fit: Fit, tolerance: Tolerance, method: str, against: str) -> C
     study, gross = fit.study, fit.gross
     rows = study.table.iloc[gross.dropped]
     of_new, error = rows["method"].to_numpy() == 1, rows["value"].to_numpy() - gross.expected[: len(rows)]
-    counted = of_new | (against == "reference")
+    counted = (of_new | (against == "reference")) & study.seen_by_both[rows["subject"]]
     # A gross error spoils its share of its subject's comparisons.
     share = 1 / np.where(
         of_new, *(study.methods[role].count[rows["subject"]] for role in ("new", "reference"))

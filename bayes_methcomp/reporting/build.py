@@ -1,6 +1,7 @@
 """`report`: every analysis that a study supports, on one page."""
 
 import platform
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from inspect import signature
@@ -23,7 +24,7 @@ from bayes_methcomp.decisions.comparison import (
 )
 from bayes_methcomp.display import percent, with_interval
 from bayes_methcomp.estimators.eb.estimate import fit_eb
-from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.exceptions import DataError, FitWarning
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.record import installed_versions
 from bayes_methcomp.fit.tolerance import Tolerance
@@ -32,9 +33,9 @@ from bayes_methcomp.plots import agreement, classical, diagnostics, fits as fit_
 from bayes_methcomp.plots.style import Fits, as_figure, named
 from bayes_methcomp.reporting import wording
 from bayes_methcomp.reporting.page import Report, Section, readable
-from bayes_methcomp.robust.gross_errors import GrossErrors
+from bayes_methcomp.robust.gross_errors import OPENING, GrossErrors
 from bayes_methcomp.study.requirements import require_fittable
-from bayes_methcomp.study.study import Study
+from bayes_methcomp.study.study import NOTHING_LEFT_OUT, Study
 
 # The page lists at most so many gross errors; the exported table has them all.
 MOST_SHOWN = 50
@@ -103,8 +104,11 @@ def report(
         page.report.findings.append(
             f"Bias and precision against the true value{also} could not be estimated. {missing}"
         )
-    limits = page.bland_altman()
-    page.repeatability()
+    # The findings already name any gross error.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", OPENING, FitWarning)
+        limits = page.bland_altman()
+        page.repeatability()
     if fits:
         page.checks(name)
     page.methods(limits, verdict)
@@ -162,22 +166,25 @@ class _Builder:
     def gross_errors(self, fit: Fit | None) -> None:
         table = fit.outliers() if fit else GrossErrors.find(self.study).table(self.study)
         self.report.findings += wording.gross_findings(table, self.study, fit, self.prob)
+        if table["left_out"].any():
+            design = self.report.sections[-1]
+            design.sentences = [each for each in design.sentences if each != NOTHING_LEFT_OUT]
         if len(table):
             self._table("outliers", "Gross errors", table, table.head(MOST_SHOWN))
 
     def sensitivity(self, fit: Fit) -> None:
         if not fit.can_recalibrate:
             return
+        charged = "half" if fit.settings.get("subject_effect") == "both" else "all"
         table = fit.sensitivity([0, 0.5, 1], prob=self.prob)
         shown = table.apply(with_interval, axis=1).unstack(0, sort=False).rename(columns=percent)
         self._say(
-            "Two methods cannot show whose the disagreement that is particular to a subject is. "
-            f"The curves take {'half' if fit.settings.get('subject_effect') == 'both' else 'none'} of it "
-            f"to be {self.study.reference.name}'s."
+            "Some disagreement is particular to a subject, and two methods cannot show which of them it is "
+            f"due to. The curves charge {charged} of it to {self.study.new.name}."
         )
         self._table(
             "sensitivity",
-            f"By the share of that disagreement that is {self.study.reference.name}'s",
+            f"As that disagreement is moved to {self.study.reference.name}",
             table,
             shown,
         )

@@ -71,9 +71,7 @@ def fit_findings(name: str, fit: Fit, prob: float) -> list[str]:
 def _whose(fit: Fit) -> list[str]:
     """The two ends of `Fit.sensitivity`, in words."""
     what = (
-        "the disagreement that is particular to a subject"
-        if fit.model.has_effect
-        else "the unexplained scatter"
+        "the disagreement particular to each subject" if fit.model.has_effect else "the unexplained scatter"
     )
     return [f"if {what} is all {fit.study.new.name}'s", f"if it is all {fit.study.reference.name}'s"]
 
@@ -136,7 +134,7 @@ def gross_findings(table: pd.DataFrame, study: Study, fit: Fit | None, prob: flo
             try:
                 rows = fit.record.refit(whole, REFIT_DRAWS).summary(prob).filter(HEADLINE, axis=0)
                 listed = (f"{words(name)} {with_interval(row)}" for name, row in rows.iterrows())
-                figures.append(f"the fit gives: {', '.join(listed)}")
+                figures.append(f"the fit gives {', '.join(listed)}")
             except DataError:
                 figures.append("the study cannot be fitted")
         with suppress(DataError):

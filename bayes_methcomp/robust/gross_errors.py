@@ -15,6 +15,7 @@ from bayes_methcomp.study.study import Study
 
 # A message names at most so many.
 MOST_NAMED = 6
+OPENING = "No error of measurement explains"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ def described(table: pd.DataFrame) -> list[str]:
     more = [f"outliers() lists {len(table) - MOST_NAMED:,} more"] * (len(table) > MOST_NAMED)
     count, verb = ("one reading", "It was") if len(table) == 1 else (f"{len(table):,} readings", "They were")
     fate = "left out of the estimates" if table["left_out"].all() else "fitted like any other"
-    return [f"No error of measurement explains {count}: {'; '.join(named + more)}. {verb} {fate}."]
+    return [f"{OPENING} {count}: {'; '.join(named + more)}. {verb} {fate}."]
 
 
 def announce(table: pd.DataFrame) -> None:

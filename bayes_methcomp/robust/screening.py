@@ -19,6 +19,8 @@ from bayes_methcomp.study.study import Study
 # The chance that one of a study's three screens names a reading wrongly, if the errors are Student t.
 # Set by simulating other designs than the manual's, so that under 1% of clean studies have one named.
 FALSE_ALARM = 0.002
+# The SD curve is an estimate too: a suspect's is raised by this share over the degrees of freedom. Set alike.
+CURVE_DOUBT = 6
 # The rest were set by judgement. Fewer subjects than this are not screened.
 MIN_SUBJECTS = 8
 # Zeros are common if so many subjects have one.
@@ -27,14 +29,16 @@ MANY_ZEROS = 4
 # out of that fit above the second.
 ORDINARY, SUSPECT = 3.0, 4.0
 MAX_ROUNDS = 5
+# Readings ten times too high are all in the top group, which must have many more subjects than them.
+GROUP_SIZE, MAX_GROUPS = 13, 8
 # A reading ten times off is taken for a slipped decimal only where errors are below this share of the
 # level, and if moving the point brings it as near.
 SLIP_SHARE = 0.3
 # Tails seldom put a reading just there, so such a one is gross from so many SDs on, whatever the tails.
 SURE_SLIP = 7.0
 # A subject in this share of the range's ends follows a bend if its three inner neighbours lie so many
-# SDs its way, or a run of so many lie on its side.
-END_SHARE, BEND, RUN = 0.1, 1.3, 7
+# SDs its way, or a run of so many lie on its side; but not from so many SDs on.
+END_SHARE, BEND, RUN, BEYOND_BENDS = 0.1, 1.3, 7, 12
 # About this share of unrelated outlying pairs would be mended by a swap.
 MENDED_BY_CHANCE = 0.1
 # A normal variable's SD over its median size.
@@ -63,12 +67,12 @@ class _Spread:
         return np.maximum(self.profile(np.clip(level, span.low, span.high)) * np.exp(beyond), self.floor)
 
 
-def _local_sd(residual: Floats, level: Floats, floor: float) -> Floats:
-    """A first SD that gross errors cannot move: from the median size among neighbours in level."""
-    order, sd = np.lexsort((np.abs(residual), level)), np.empty(level.size)
-    window = pd.Series(np.abs(residual)[order]).rolling(int(np.clip(level.size // 4, 11, 51)), 1, center=True)
-    sd[order] = MEDIAN_TO_SD * window.median()
-    return np.maximum(sd, floor)
+def _local_sd(residual: Floats, level: Floats, floor: float, per_subject: float = 1.0) -> Floats:
+    """A first SD that gross errors cannot move: from the median size in a group of neighbours in level."""
+    n_groups = np.clip(int(level.size / per_subject / GROUP_SIZE), 1, MAX_GROUPS)
+    cuts = np.quantile(level, np.arange(1, n_groups) / n_groups, method="lower") + 1e-9 * np.ptp(level)
+    sizes = pd.Series(np.abs(residual)).groupby(np.searchsorted(cuts, level))
+    return np.maximum(MEDIAN_TO_SD * sizes.transform("median").to_numpy(), floor)
 
 
 def _floor(method: Readings) -> float:
@@ -92,11 +96,11 @@ def _slipped(value: Floats, expected: Floats, sd: Floats) -> np.ndarray:
 
 def _beyond_chance(size: Floats, weight: Floats) -> np.ndarray:
     """Admit residuals from the smallest up, while those already in make the next one plausible."""
-    admitted = SUSPECT
+    admitted, doubt = SUSPECT, 1 + CURVE_DOUBT / weight.sum()
     while (size > admitted).any():
         # That nothing lies between those admitted and the next is evidence of light tails too.
         trials = size[size > admitted].min() * np.geomspace(1, 10, 25)
-        possible = size.size * exceedance(size, weight, trials[0], trials) > FALSE_ALARM
+        possible = size.size * exceedance(size, weight, trials[0], trials / doubt) > FALSE_ALARM
         if not possible[0]:
             break
         admitted = trials[possible][-1]
@@ -108,17 +112,27 @@ def among_replicates(method: Readings, anchor: Floats | None = None) -> Floats:
 
     Of two readings that disagree, it is the one further from its subject's `anchor`, or else the middle.
     """
-    expected = np.full(method.value.size, np.nan)
+    gross = np.zeros(method.value.size, dtype=bool)
+    for _ in range(MAX_ROUNDS):
+        rest = np.flatnonzero(~gross)
+        if not (named := _worst_replicates(method.select(rest), anchor)).size:
+            break
+        gross[rest[named]] = True
+    return np.where(gross, method.select(~gross).mean[method.subject], np.nan)
+
+
+def _worst_replicates(method: Readings, anchor: Floats | None) -> Ints:
+    """The positions of such readings, at most one for each subject."""
     rows = np.flatnonzero(((method.count > 1) & ~_undetected(method))[method.subject])
     replicated = method.select(rows)
     if (replicated.count > 0).sum() < MIN_SUBJECTS or not replicated.sum_of_squares.any():
-        return expected
+        return rows[:0]
     subject, value, floor = replicated.subject, replicated.value, _floor(method)
     count, level = replicated.count[subject], replicated.mean[subject]
     others = level - (value - level) / (count - 1)
     width = np.sqrt(count / (count - 1))
     residual = (value - others) / width
-    sd = _local_sd(residual, level, floor)
+    sd = _local_sd(residual, level, floor, count.mean())
     for _ in range(MAX_ROUNDS):
         # One wild reading moves the residuals of all of its subject's.
         suspect = replicated.total(np.abs(residual) > SUSPECT * sd)[subject] > 0
@@ -130,7 +144,7 @@ def among_replicates(method: Readings, anchor: Floats | None = None) -> Floats:
     slipped = _slipped(value, others, spread(others) * width)
     size = np.abs(residual) / np.where(slipped, spread(others), sd)
     if size.max() <= SUSPECT:
-        return expected
+        return rows[:0]
 
     middle = np.median(value) if anchor is None else np.nan_to_num(anchor, nan=np.median(value))[subject]
     if value.min() > 0 and np.min(middle) > 0:
@@ -144,8 +158,7 @@ def among_replicates(method: Readings, anchor: Floats | None = None) -> Floats:
     counted[worst] = True
     named = np.flatnonzero(counted)[_beyond_chance(size[counted], (1 - 1 / count)[counted])]
     named = np.intersect1d(np.r_[named, np.flatnonzero(slipped & (size > SURE_SLIP))], worst)
-    expected[rows[named]] = others[named]
-    return expected
+    return rows[named]
 
 
 class _Gaps:
@@ -157,22 +170,24 @@ class _Gaps:
     def __init__(self, reference: Floats, new: Floats, width: Floats, floors: tuple[float, float]) -> None:
         self.reference, self.new, self.width = reference, new, width
         self.intercept, self.slope = _median_line(reference, new)
-        # With no line to speak of, the reference's values are the levels.
-        self.share = 0.5 * (abs(self.slope) * _spread_of(reference) > _spread_of(new) / 2)
+        spreads = [_spread_of(values) for values in (reference, new)]
+        if abs(self.slope) * spreads[0] <= spreads[1] / 2:
+            # With no line to speak of, this one still gives either method's gross error a residual.
+            self.slope = np.copysign(spreads[1] / spreads[0], np.cov(reference, new)[0, 1])
+            self.intercept = float(np.median(new - self.slope * reference))
         floor = max(floors[1], abs(self.slope) * floors[0])
         self.sd = _local_sd(self.gap / width, self.level, floor) * width
         kept = np.abs(self.gap) <= SUSPECT * self.sd
         for step in range(MAX_ROUNDS):
             # A weighted line of the gaps on the levels, with which they are nearly uncorrelated.
             weight = kept / (self.sd / self.sd.min()) ** 2
-            level = self.level - np.average(self.level, weights=weight)
+            level = self.level - (middle := np.average(self.level, weights=weight))
             tilt = float(divide(weight * level @ self.gap, weight @ level**2))
             residual = self.gap - np.average(self.gap, weights=weight) - tilt * level
-            leverage = (
-                weight.max()
-                * (self.sd.min() / self.sd) ** 2
-                * (1 / weight.sum() + divide(level**2, weight @ level**2))
-            )
+            # The line is uncertain far out, but that excuses only a subject whom both methods put there.
+            nearer = np.minimum(np.abs(reference - middle), np.abs(self.as_reference(new) - middle))
+            distance = divide(np.where(kept, level, nearer) ** 2, weight @ level**2)
+            leverage = (self.sd.min() / self.sd) ** 2 * (1 / weight.sum() + distance)
             self.residual = residual / np.sqrt(np.where(kept, np.maximum(1 - leverage, 0.05), 1 + leverage))
             self.intercept += np.average(self.gap, weights=weight) - tilt * np.average(
                 reference, weights=weight
@@ -190,7 +205,7 @@ class _Gaps:
 
     @property
     def level(self) -> Floats:
-        return self.reference + self.share * divide(self.gap, self.slope)
+        return self.reference + divide(self.gap, self.slope) / 2
 
     def as_new(self, reference: Floats) -> Floats:
         return self.intercept + self.slope * reference
@@ -206,7 +221,7 @@ class _Gaps:
         # The value further outside the others' range is the one at fault; within it, the new method's.
         ends = span.log_level(np.array([span.low, span.high]))
         outside = [np.abs((t := span.log_level(x)) - np.clip(t, *ends)) for x in (self.reference, implied)]
-        blames_reference = (outside[0] > outside[1]) & (self.share > 0)
+        blames_reference = outside[0] > outside[1]
         slipped = np.where(
             blames_reference,
             _slipped(self.reference, implied, divide(if_reference, abs(self.slope), np.inf)),
@@ -228,7 +243,7 @@ class _Gaps:
             neighbours = score[inward.take(np.add.outer(end, np.arange(1, RUN + 1)), mode="clip")]
             its_way = np.sign(score[inward[end], None]) * neighbours
             follows[inward[end]] = (np.median(its_way[:, :3], axis=1) > BEND) | (its_way > 0).all(axis=1)
-        return follows
+        return follows & (np.abs(score) < BEYOND_BENDS)
 
     def _swapped(self, size: Floats, sd: Floats) -> np.ndarray:
         """The highest and lowest gaps, if exchanging new values mends both and chance gives no such pair."""
@@ -242,7 +257,7 @@ class _Gaps:
 
 
 def _spread_of(values: Floats) -> float:
-    return float(np.subtract(*np.quantile(values, [0.75, 0.25])))
+    return float(np.subtract(*np.quantile(values, [0.75, 0.25])) or np.ptp(values) or 1)
 
 
 def _median_line(x: Floats, y: Floats) -> tuple[float, float]:
@@ -280,10 +295,16 @@ def expected_values(study: Study) -> Floats:
     weights = (each / np.median(each) for each in (pair.reference_weight, pair.new_weight))
     gaps = _Gaps(pair.reference, pair.new, np.sqrt(np.maximum(np.maximum(*weights), 1)), floors)
     implied = gaps.as_reference(pair.new), gaps.as_new(pair.reference)
-    for (role, method), gross, values in zip(study.methods.items(), gaps.gross(), implied, strict=True):
-        by_subject = np.full(study.n_subjects, np.nan)
-        by_subject[pair.subject[gross]] = values[gross]
-        own[role][:] = np.where(np.isnan(by_subject[method.subject]), own[role], by_subject[method.subject])
+    sds = gaps.spread(np.nan_to_num(implied[0])) / (abs(gaps.slope) or 1), gaps.spread(pair.reference)
+    for (role, method), gross, values, sd in zip(
+        study.methods.items(), gaps.gross(), implied, sds, strict=True
+    ):
+        by_subject = np.full((2, study.n_subjects), np.nan)
+        by_subject[:, pair.subject[gross]] = values[gross], sd[gross]
+        wanted, reach = by_subject[:, method.subject]
+        # If most of a subject's readings are wrong alike, the one that they contradicted may be right.
+        cleared = (np.abs(method.value - wanted) < ORDINARY * reach) & ~np.isnan(own[role])
+        own[role][:] = np.where(np.isnan(wanted), own[role], np.where(cleared, np.nan, wanted))
     return expected
 
 

@@ -16,6 +16,7 @@ from bayes_methcomp.study.readings import Matched, OwnLine, Readings
 from bayes_methcomp.study.rounding import common_step
 
 MAX_READINGS = 10_000_000
+NOTHING_LEFT_OUT = "Nothing was left out."
 ROLES = ("reference", "new")
 
 type GrossErrorPolicy = Literal["exclude", "keep"]
@@ -257,7 +258,7 @@ class Study(Displayed):
             notes.append("Readings have times: each subject's true value follows its own line.")
         if self.linked:
             notes.append(f"{self.pairs[0].value.size:,} pairs of readings were simultaneous.")
-        return notes + (left_out_notes(self.left_out) or ["Nothing was left out."])
+        return notes + (left_out_notes(self.left_out) or [NOTHING_LEFT_OUT])
 
     def _parts(self) -> list[str | pd.DataFrame]:
         return [f"Study of {self.new.name} against {self.reference.name}", self.summary(), *self.notes()]

@@ -295,6 +295,10 @@ class SdCurves:
             standard_error = np.sqrt(2 / self.matched.subject.size + 2 / self.scatters["reference"].df.sum())
             if not shares @ (remainder[0] / known[0]) > CHANCE_ERRORS * standard_error:
                 remainder[0] = 0
+        if tabulated:
+            # Rounding alone leaves the total this much variance.
+            least = self.study.new.resolution**2 / 12 - sds.get("new_replicate", 0.0) ** 2
+            remainder = np.where(least > 0, np.maximum(remainder, least), remainder)
         # A curve that is linear in the logarithm cannot reach zero.
         may_vanish = "new_replicate" in sds and self.model.sd_form.link != 0
         sds[self.gap_name] = _root(remainder, 0 * whole if may_vanish else whole)
