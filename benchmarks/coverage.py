@@ -208,6 +208,7 @@ def main() -> None:
                 count = options.studies // {"plain Bayes": 8, "normal EB": 8, "normal Bayes": 8}.get(
                     estimator, 1
                 )
+                count //= 2 if design.settings.get("trend") and "Bayes" in estimator else 1
                 path = RUNS / f"{name} {estimator} {options.first_seed} {count}.parquet"
                 if not (options.resume and path.exists()):
                     run(

@@ -28,7 +28,9 @@ MANY_ZEROS = 4
 # In SDs: a residual is ordinary below the first size, is capped at it while the SD is fitted, and is left
 # out of that fit above the second.
 ORDINARY, SUSPECT = 3.0, 4.0
-MAX_ROUNDS = 5
+MAX_ROUNDS, MAX_LEVERAGE = 5, 0.7
+# An SD is at least this share of that at the centre, and below the centre in proportion to the level.
+LEAST_SHARE = 0.6
 # Readings ten times too high are all in the top group, which must have many more subjects than them.
 GROUP_SIZE, MAX_GROUPS = 13, 8
 # A reading ten times off is taken for a slipped decimal only where errors are below this share of the
@@ -63,8 +65,11 @@ class _Spread:
 
     def __call__(self, level: Floats) -> Floats:
         span = self.profile.span
-        beyond = np.maximum(span.log_level(level) - span.log_level(span.high), 0)
-        return np.maximum(self.profile(np.clip(level, span.low, span.high)) * np.exp(beyond), self.floor)
+        log_level = span.log_level(level)
+        beyond = np.maximum(log_level - span.log_level(span.high), 0)
+        below = np.minimum(log_level - span.log_level(span.centre), 0)
+        least = np.maximum(LEAST_SHARE * self.profile(np.array(span.centre)) * np.exp(below), self.floor)
+        return np.maximum(self.profile(np.clip(level, span.low, span.high)), least) * np.exp(beyond)
 
 
 def _local_sd(residual: Floats, level: Floats, floor: float, per_subject: float = 1.0) -> Floats:
@@ -193,7 +198,9 @@ class _Gaps:
                 reference, weights=weight
             )
             self.slope += tilt
-            self.spread = _Spread.of(self.residual / width, self.level, self.sd / width, floor)
+            # A point that all but sets the line shows nothing of the scatter about it.
+            trusted = np.where(kept & (leverage > MAX_LEVERAGE), -1, self.sd / width)
+            self.spread = _Spread.of(self.residual / width, self.level, trusted, floor)
             self.sd, earlier = self.spread(self.level) * width, kept
             kept = np.abs(self.residual) <= SUSPECT * self.sd
             if step and np.array_equal(kept, earlier):
