@@ -63,7 +63,7 @@ def fired(fault: str, estimator: str, seed: int) -> pd.Series:
 
 
 def main() -> None:
-    options = parser(__doc__, studies=300).parse_args()
+    options = parser(__doc__, studies=150).parse_args()
     rows = []
     with executor(options) as pool:
         for fault in FAULTS:

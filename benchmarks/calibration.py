@@ -23,6 +23,8 @@ PRIORS = {
     "trait_location": bmc.Normal(50, 3),
     "trait_scale": bmc.LogNormal(14, 0.15),
     **{f"{name}_sd_ratio": bmc.LogNormal(1.5, 0.4) for name in MODEL.components},
+    **{f"{name}_sd_shape": bmc.Normal(1, 0.4) for name in MODEL.components},
+    "excess_degrees_of_freedom": bmc.LogNormal(4.5, 0.6),
     **{f"trait_shape_{k}": bmc.Normal(0, 0.3) for k in (1, 2, 3)},
 }
 
@@ -38,7 +40,7 @@ def ranks(seed: int) -> dict[str, int]:
 
 
 def main() -> None:
-    options = parser(__doc__, studies=500).parse_args()
+    options = parser(__doc__, studies=300).parse_args()
     with executor(options) as pool:
         table = pd.DataFrame(pool.map(ranks, range(options.studies)))
     counts = {name: np.bincount(table[name] // 10, minlength=10) for name in table}

@@ -105,7 +105,7 @@ def tails(law: str, n_pairs: int, seed: int) -> dict[str, float]:
     level, truth = rng.uniform(50, 100, n_pairs), brentq(lambda size: cdf(size) - 0.975, 0, 20)
     pairs = {"first": level - difference / 2, "second": level + difference / 2}
     with warnings.catch_warnings(action="ignore", category=bmc.FitWarning):
-        result = bmc.bland_altman(bmc.read_study(pairs, reference="first", new="second"))
+        result = bmc.bland_altman(bmc.read_study(pairs, reference="first", new="second", summary_rows="keep"))
         coefficient = bmc.fit_repeatability(*pairs.values()).coefficient(75)
     tables = {
         "limits": result.summary(),

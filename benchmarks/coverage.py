@@ -64,7 +64,7 @@ def one_study(name: str, estimator: str, seed: int) -> list[dict]:
                 "quantity": quantity,
                 "at": at,
                 "covers": covers,
-                "error": table["estimate"].iloc[0] / np.ravel(true)[0] - 1,
+                "error": table["estimate"].iloc[0] / (np.ravel(true)[0] or np.nan) - 1,
                 "width": (table["upper"] - table["lower"]).iloc[0],
             }
         )
@@ -204,11 +204,10 @@ def main() -> None:
                     estimator, design.clean
                 ):
                     continue
-                # The plain model's faults are gross, and widths are compared study by study: both need fewer.
-                count = options.studies // {"plain Bayes": 8, "normal EB": 8, "normal Bayes": 8}.get(
-                    estimator, 1
-                )
-                count //= 2 if design.settings.get("trend") and "Bayes" in estimator else 1
+                # Gross faults and paired widths need few studies, and Bayesian extensions take long.
+                few = estimator == "plain Bayes" or estimator.startswith("normal")
+                count = options.studies // (10 if few else 1)
+                count //= 2 if design.extension and "Bayes" in estimator else 1
                 path = RUNS / f"{name} {estimator} {options.first_seed} {count}.parquet"
                 if not (options.resume and path.exists()):
                     run(
