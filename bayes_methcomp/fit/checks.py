@@ -185,9 +185,9 @@ def _outliers(fit: Fit, residuals: Residuals) -> tuple[Finding, list[str]]:
     if not labels:
         return Finding(True, "No subject lies further out than chance allows.", "", p_value), labels
     finding = f"Outlying subjects: {listing(labels, 10)}."
-    if (law := fit.model.errors).resists_outliers:
-        return Finding(True, f"{finding} The {law.sentence} allow for them.", "", p_value), labels
-    remedy = "Check their readings for mistakes, and refit with errors='student'."
+    if (law := fit.model.errors).resists_outliers and fit.record.weighted:
+        return Finding(True, f"{finding} The {law.sentence} give them less weight.", "", p_value), labels
+    remedy = "Check their readings for mistakes, and compare with fit_bayes(errors='student')."
     return Finding(False, finding, remedy, p_value), labels
 
 
