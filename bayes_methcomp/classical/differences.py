@@ -210,7 +210,7 @@ class BlandAltman(Displayed):
         """Points that are means scatter less than single readings do, by this variance."""
         return self.components.variances[1:].sum() if self.pairing == "constant" else 0.0
 
-    @property
+    @cached_property
     def _step(self) -> float:
         return self.study.difference_step * (self.scale == "difference")
 

@@ -455,8 +455,8 @@ class Repeatability(Displayed):
     def notes(self) -> list[str]:
         """Return any gross errors or shift, how the limits are applied, and what was left out."""
         notes = described(self.gross)
-        if self.pairs is not None and self.shift(SHIFT_PROB).eval("lower * upper").item() > 0:
-            shift = self.shift()["estimate"].item()
+        shift, lower, upper = (0, 0, 0) if self.pairs is None else self.shift(SHIFT_PROB).iloc[0]
+        if lower * upper > 0:
             notes.append(
                 f"The second reading is systematically {'higher' if shift > 0 else 'lower'} than the first, "
                 f"by {number(abs(shift), 2)} at the median level. The limits count that as error, which "

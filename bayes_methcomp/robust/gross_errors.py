@@ -43,9 +43,11 @@ class GrossErrors:
         return self.position[: None if self.left_out else 0]
 
     def kept(self, study: Study) -> Study:
-        """The study without them, which is not to be screened again."""
+        """The study without those that were left out. A fit of it leaves out no more."""
+        if not self.dropped.size:
+            return study
         table = study.table.iloc[np.delete(np.arange(len(study.table)), self.dropped)]
-        return replace(study, table=table, gross_errors="keep") if self.dropped.size else study
+        return replace(study, table=table, gross_errors="keep")
 
     def table(self, study: Study) -> pd.DataFrame:
         """What each `outliers` method returns."""

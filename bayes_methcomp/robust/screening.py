@@ -146,8 +146,9 @@ def _worst_replicates(method: Readings, anchor: Floats | None) -> Ints:
         if np.array_equal(suspect, replicated.total(np.abs(residual) > SUSPECT * sd)[subject] > 0):
             break
     # A wild reading also raises its subject's mean, and with it the SD that it is judged by.
-    slipped = _slipped(value, others, spread(others) * width)
-    size = np.abs(residual) / np.where(slipped, spread(others), sd)
+    at_others = spread(others)
+    slipped = _slipped(value, others, at_others * width)
+    size = np.abs(residual) / np.where(slipped, at_others, sd)
     if size.max() <= SUSPECT:
         return rows[:0]
 

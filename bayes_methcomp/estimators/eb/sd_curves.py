@@ -28,7 +28,7 @@ from bayes_methcomp.study.study import Study
 # subjects on both sides.
 ANCHORS = {1: [0.5], 2: [0.12, 0.88], 3: [0.08, 0.5, 0.92]}
 # A flexible curve has at least so many anchors, and neighbours differ by at most this much in log level.
-# It is then straight between them to within 2%.
+# Set by judgement, for the curve to be all but straight between them.
 MIN_KNOTS, KNOT_SPACING = 7, 0.45
 # The levels and the line behind a scatter are estimates too, so its variance is raised by these factors.
 # Set by simulating the manual's designs, with other seeds, until the SDs' intervals covered.
