@@ -13,7 +13,13 @@ from .fit.checks import Checks as Checks
 from .fit.fit import Fit as Fit
 from .fit.tolerance import Tolerance as Tolerance
 from .fit.verdict import Verdict as Verdict
-from .model.priors import Gamma as Gamma, LogNormal as LogNormal, Normal as Normal, Priors as Priors
+from .model.priors import (
+    Gamma as Gamma,
+    InverseGamma as InverseGamma,
+    LogNormal as LogNormal,
+    Normal as Normal,
+    Priors as Priors,
+)
 from .model.simulate import Truth as Truth, simulate as simulate
 from .plots.agreement import (
     plot_agreement as plot_agreement,

@@ -25,6 +25,9 @@ PRIORS = {
     **{f"{name}_sd_ratio": bmc.LogNormal(1.5, 0.4) for name in MODEL.components},
     **{f"{name}_sd_shape": bmc.Normal(1, 0.4) for name in MODEL.components},
     "excess_degrees_of_freedom": bmc.LogNormal(4.5, 0.6),
+    "degrees_of_freedom_ratio": bmc.LogNormal(1, 0.6),
+    "minority_shift": bmc.Normal(0, 1.5),
+    "minority_excess_sd": bmc.LogNormal(0.5, 0.7),
     **{f"trait_shape_{k}": bmc.Normal(0, 0.3) for k in (1, 2, 3)},
 }
 

@@ -1,8 +1,9 @@
-"""Student t errors: all of a subject's errors share one random scale.
+"""Student t errors for each method, and a subject effect that may be skewed.
 
 errors = normal errors * sqrt((df - 2) / (df * weight)),  weight ~ Gamma(df / 2, df / 2)
 
-The factor has a mean square of one, so the SD lines are real SDs.
+Each subject has a weight for each method. The factor has a mean square of one, so the SD lines are real
+SDs. In 20% of subjects the effect is shifted and wider; over all of them it has mean zero.
 """
 
 import numpy as np
@@ -37,17 +38,26 @@ def build(study: bmc.Study) -> pm.Model:
             initval=np.where(reference.count > 0, reference.mean, centre),
         )
 
-        df = 2 + pm.LogNormal("excess_degrees_of_freedom", np.log(4.5), 0.9)
-        weight = pm.Gamma("weight", df / 2, df / 2, shape=study.n_subjects)
-        inflation = pm.math.sqrt((df - 2) / (df * weight))
-        u = sd_line("subject_effect", x) * pm.Normal("u", shape=study.n_subjects)
+        excess = pm.InverseGamma("excess_degrees_of_freedom", 0.7, 0.7 * 4.5)
+        ratio = pm.LogNormal("degrees_of_freedom_ratio", 0, 0.9)
+
+        def inflation(name: str, df: TensorVariable) -> TensorVariable:
+            return pm.math.sqrt((df - 2) / (df * pm.Gamma(name, df / 2, df / 2, shape=study.n_subjects)))
+
+        of_reference = inflation("reference_weight", 2 + excess * ratio**0.5)
+        of_new = inflation("weight", 2 + excess / ratio**0.5)
+
+        minority = pm.Bernoulli("minority", 0.2, shape=study.n_subjects)
+        wider = 1 + pm.Gamma("minority_excess_sd", 1.2, 1.2 / 0.7)
+        shift = wider * pm.Normal("minority_shift", 0, 1.2)
+        variance = 0.8 + 0.2 * wider**2 + 0.8 * 0.2 * shift**2
+        own = of_new * wider**minority * pm.Normal("u", shape=study.n_subjects)
+        u = sd_line("subject_effect", x) * (shift * (minority - 0.2) + own) / pm.math.sqrt(variance)
+
         i, j = reference.subject, new.subject
-        pm.Normal("reference", x[i], (inflation * sd_line("reference", x))[i], observed=reference.value)
+        pm.Normal("reference", x[i], (of_reference * sd_line("reference", x))[i], observed=reference.value)
         pm.Normal(
-            "new",
-            alpha + beta * x[j] + (inflation * u)[j],
-            (inflation * sd_line("new_replicate", x))[j],
-            observed=new.value,
+            "new", alpha + beta * x[j] + u[j], (of_new * sd_line("new_replicate", x))[j], observed=new.value
         )
     return model
 

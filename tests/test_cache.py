@@ -11,7 +11,7 @@ KERNEL = """
 import numpy as np
 from bayes_methcomp.model.kernels import extents
 {meanwhile}
-arguments = np.zeros((1, 3, 2)), np.ones((1, 2)), np.array([[0, 3]]), np.zeros(1), None, 8.0
+arguments = np.zeros((1, 3, 2)), np.ones((1, 2)), np.array([[0, 3]]), 1, np.zeros((1, 2)), None, 8.0
 print(extents(*arguments)[1, 0], len(extents.stats.cache_hits))
 """
 

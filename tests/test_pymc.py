@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 
 import bayes_methcomp as bmc
+from bayes_methcomp.model.mixture import draw_from
 from bayes_methcomp.model.options import Options
 from bayes_methcomp.model.parts.base import random_latents
 from benchmarks.designs import DESIGNS, saturating
@@ -108,8 +109,8 @@ def test_a_movement_through_a_curve_is_drawn_as_the_simulator_draws_it(moving):
     )
     rng, drawn = np.random.default_rng(3), {}
 
-    def reading(role, mean, sd):
-        return drawn.setdefault(role, rng.normal(mean, sd))
+    def reading(role, mixture):
+        return drawn.setdefault(role, draw_from(mixture, rng))
 
     model.draw(study, params, study.truth.true_values, random_latents(rng, 50_000), reading)
     ours, theirs = (

@@ -9,13 +9,16 @@ from scipy import integrate, stats
 
 import bayes_methcomp as bmc
 from bayes_methcomp.cli import main
-from bayes_methcomp.model.parts.base import UNPLACED
+from bayes_methcomp.fit.curves import Curves
+from bayes_methcomp.model.mixture import draw_from
+from bayes_methcomp.model.options import Options
+from bayes_methcomp.model.parts.base import UNPLACED, random_latents
 from bayes_methcomp.model.parts.effect import shared_rounding
 from bayes_methcomp.model.parts.skewed_errors import SkewedStudentErrors
 from bayes_methcomp.robust.gross_errors import GrossErrors
 from bayes_methcomp.study.rounding import common_step
 from benchmarks.designs import DESIGNS, log_normal, rounded_replicate_sd
-from benchmarks.real import STUDIES, shares
+from benchmarks.real import STUDIES, sds, shares
 from tests.helpers import covers, read_long, rescaled, shuffled_and_relabelled
 
 ESTIMATORS = {"eb": bmc.fit_eb, "bayes": lambda study: bmc.fit_bayes(study, seed=1, progress=False)}
@@ -50,10 +53,10 @@ def test_errors_that_break_the_plain_model(name, estimator):
         study, spoiled = drawn(name, seed)
         fit, truth = estimator(study), study.truth
         named.append(fit.gross.position.tolist() == spoiled.tolist())
-        sds = fit.precision("reference", at), fit.precision("new", at)
-        assert all(1.02 < (table["upper"] / table["lower"]).iloc[1] < 4 for table in sds)
+        tables = fit.precision("reference", at), fit.precision("new", at)
+        assert all(1.02 < (table["upper"] / table["lower"]).iloc[1] < 4 for table in tables)
         for table, true in zip(
-            (fit.bias(at), *sds), (truth.bias, truth.reference_sd, truth.total_sd), strict=True
+            (fit.bias(at), *tables), (truth.bias, truth.reference_sd, truth.total_sd), strict=True
         ):
             covered += list((table["lower"] < true(at)) & (true(at) < table["upper"]))
     # The validation page has the coverage over 400 studies.
@@ -73,8 +76,10 @@ def test_true_values_over_seven_decades(estimator):
 
 
 @pytest.mark.parametrize("name", ["sbp_long.csv", "dclhb.csv", "oximetry.csv"])
-def test_modelled_shares_are_those_observed(data, name, estimator):
-    table = shares(estimator(bmc.read_study(data / name, **STUDIES[name])))
+def test_modelled_shares_and_sds_are_those_observed(data, name, estimator):
+    table = shares(fit := estimator(bmc.read_study(data / name, **STUDIES[name])))
+    for source, (observed, fitted) in sds(fit).items():
+        assert fitted["lower"] < observed < fitted["upper"], source
     overall = table.xs("all", level=1)
     assert (overall["miss"].abs() <= overall["allowed"]).all()
     # Of nine thirds, one or two may be off by chance. The validation page shows which.
@@ -123,6 +128,49 @@ def test_the_skewed_law_by_integration(skew):
     for side, below in ((-1, 0.05), (1, 0.95)):
         limit = law.limit(side, 0.9, params)
         np.testing.assert_allclose([integral(0, limit), law.cdf(limit, params)], below, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "design", [{"new_replicates": 2}, {"new_replicates": 1}, {"new_replicates": 2, "occasion_sd": 1}]
+)
+def test_limits_and_shares_are_those_of_the_differences_that_the_model_draws(design):
+    size, rng, readings = 200_000, np.random.default_rng(1), {}
+    study = bmc.simulate(size, reference_replicates=2, **design, seed=1)
+    model = Options(sd="constant").model(study, can_split=design["new_replicates"] > 1)
+    params = {"differential_bias": 1.0, "proportional_bias": 1.0, "reference_sd": 4.0, "occasion_sd": 3.0}
+    params |= {"new_replicate_sd": 2.0, "subject_effect_sd": 5.0} if model.has_effect else {"new_sd": 5.0}
+    params |= {"degrees_of_freedom": 20.0, "reference_degrees_of_freedom": 3.0}
+    params |= {"minority_shift": 1.5, "minority_excess_sd": 1.0}
+
+    def reading(role, mixture):
+        return readings.setdefault(role, draw_from(mixture, rng))
+
+    model.draw(study, params, np.full(size, 25.0), random_latents(rng, size), reading)
+    new = readings["new"].reshape(size, -1)[:, 0]
+    differences = new - readings["reference"][::2]
+    curves = Curves(model, params, model.basis(np.array([25.0])), params)
+    assert differences.mean() == pytest.approx(1, abs=0.05)
+    for coverage in (0.5, 0.95, 0.99):
+        below = [np.mean(differences < curves.limit("new", side, coverage)) for side in (-1, 1)]
+        np.testing.assert_allclose([below[0], 1 - below[1]], (1 - coverage) / 2, rtol=0.02, atol=4e-4)
+    for against, errors in (("reference", differences), ("truth", new - 25))[: 1 if study.linked else 2]:
+        within = curves.probability_within(bmc.Tolerance(absolute=6), "new", against)
+        assert within == pytest.approx(np.mean(np.abs(errors) < 6), abs=0.004)
+
+
+@pytest.mark.slow
+def test_bayes_gives_the_mean_of_a_skewed_effect_and_each_method_its_own_sd():
+    rng = np.random.default_rng(1)
+    study = bmc.simulate(600, reference_replicates=3, new_replicates=3, reference_sd=2, new_sd=1, seed=rng)
+    effect = 4 * (rng.exponential(size=600) - 1)
+    fit = bmc.fit_bayes(study.with_values(new=study.new.value + effect[study.new.subject]), seed=1)
+    # The effect's median lies 1.2 below its mean.
+    assert fit.bias(25)["estimate"].item() == pytest.approx(1 + effect.mean(), abs=0.25)
+    sds = fit.summary().loc[["reference_sd", "new_replicate_sd", "subject_effect_sd"], "estimate"]
+    np.testing.assert_allclose(sds, [2, 1, effect.std()], rtol=0.06)
+    curve = fit.limits_of_agreement()["estimate"]["upper_limit"]
+    singly = fit.limits_of_agreement(at=curve.index[5::11])["estimate"]["upper_limit"]
+    np.testing.assert_allclose(curve.iloc[5::11], singly, rtol=1e-3)
 
 
 def test_ebs_limits_follow_a_skewed_effect_and_its_lines_the_curves():

@@ -116,7 +116,8 @@ def _quantiles(
     if replicates > 1:
         replicate = curves.sd("new", "replicate") ** 2
         variance = np.maximum(variance - replicate, 0) + replicate / replicates
-    log_density = model.errors.log_density((reading - curves.mean()) / np.sqrt(variance), curves.params)
+    law = curves.law("new", "truth", replicates)
+    log_density = model.errors.log_density((reading - curves.mean()) / np.sqrt(variance), law)
     log_density = log_density - np.log(variance) / 2
     density = np.exp(log_density - log_density.max(axis=1, keepdims=True)) * np.gradient(levels)
     if population == "study":

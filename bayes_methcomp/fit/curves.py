@@ -6,11 +6,12 @@ Parameters arrive as columns and levels as a row, so each result is draws by lev
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import CubicSpline
 from scipy.special import gammaincinv
 
 from bayes_methcomp.arrays import Floats, as_columns, as_levels, divide
@@ -20,6 +21,7 @@ from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.intervals.bands import interval_table
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
+from bayes_methcomp.model.parts.separate_errors import SeparateStudentErrors
 
 if TYPE_CHECKING:
     from bayes_methcomp.fit.fit import Fit
@@ -28,6 +30,10 @@ type Method = Literal["reference", "new", "recalibrated"]
 type Compared = Literal["new", "recalibrated"]
 type Component = Literal["total", "replicate", "subject"]
 type Against = Literal["reference", "truth"]
+
+# A limit's distance in SDs is slow to find and changes little with the level. For a whole curve it is found
+# at so many levels in the observed range, and interpolated. Set so that the error is under 0.1%.
+N_ANCHORS = 9
 
 
 @dataclass(frozen=True)
@@ -95,15 +101,40 @@ class Curves:
         sd = self._reported_sd(method)
         return sd if against == "truth" else np.sqrt(sd**2 + self.sd("reference") ** 2)
 
-    def _law(self, method: str) -> Values:
-        """The error law's parameters. Recalibrating by a negative slope turns any skew around."""
-        if method == "recalibrated" and "skew" in self.params:
-            return {**self.params, "skew": self.params["skew"] * np.sign(np.mean(self._applied_slope()))}
-        return self.params
+    def law(self, method: str, against: str = "reference", replicates: int = 1) -> Values:
+        """The error law's parameters, for a difference or for the error of a mean of new readings."""
+        model, law = self.model, dict(self.params)
+        # Recalibrating by a negative slope turns any skew around.
+        sign = np.sign(np.mean(self._applied_slope())) if method == "recalibrated" else 1.0
+        if "skew" in law:
+            law["skew"] = sign * law["skew"]
+        if isinstance(model.errors, SeparateStudentErrors):
+            of_reference, effect = np.zeros(1), np.ones(1)
+            if against == "reference":
+                variance = self.sd("reference") ** 2
+                of_reference = variance / self.difference_sd(method) ** 2
+                if model.movement.components:
+                    # The reference's scale reaches only the part of a difference that its reading predicts.
+                    law["reference_share"] = of_reference * variance / (variance + self.occasion_sd() ** 2)
+            if model.has_effect:
+                shared = self.sd("new", "subject") ** 2
+                effect = shared / (shared + self.sd("new", "replicate") ** 2 / replicates)
+            law.setdefault("reference_share", of_reference)
+            law["effect_size"] = sign * np.sqrt(effect * (1 - of_reference))
+        return law
 
     def limit(self, method: str, side: int, coverage: float) -> Floats:
         """A limit of agreement."""
-        reach = self.model.errors.limit(side, coverage, self._law(method))
+        span = self.model.span
+        outside = span.excludes(self.x)
+        if isinstance(self.model.errors, SeparateStudentErrors) and self.x.size > 2 * N_ANCHORS:
+            anchors = np.linspace(span.log_level(span.low), span.log_level(span.high), N_ANCHORS)
+            few = replace(self, basis=self.model.basis(np.r_[span.from_log_level(anchors), self.x[outside]]))
+            found = self.model.errors.limit(side, coverage, few.law(method))
+            reach = CubicSpline(anchors, found[:, :N_ANCHORS], axis=1)(span.log_level(self.x))
+            reach[:, outside] = found[:, N_ANCHORS:]
+        else:
+            reach = self.model.errors.limit(side, coverage, self.law(method))
         return self.bias(method) + reach * self.difference_sd(method)
 
     def percentage_agreement(self, method: str, coverage: float) -> Floats:
@@ -126,9 +157,8 @@ class Curves:
         # Sheppard's correction: the difference before its own rounding varies less.
         sd = np.sqrt(np.maximum(sd**2 - step**2 / 12, sd**2 / 4))
         above, below = (divide(side * allowed - bias, sd, side * np.inf) for side in (1, -1))
-        return self.model.errors.cdf(above, self._law(method)) - self.model.errors.cdf(
-            below, self._law(method)
-        )
+        law = self.law(method, against)
+        return self.model.errors.cdf(above, law) - self.model.errors.cdf(below, law)
 
 
 def share_within(fit: Fit, tolerance: Tolerance, method: str, against: str) -> Callable[[Curves], Floats]:

@@ -342,7 +342,7 @@ class Fit(Displayed):
     ) -> pd.DataFrame:
         """Return the limits, ``bias(x) ± k sd_d(x)``, of a new-minus-reference difference.
 
-        ``k`` is the fitted error law's: 1.96 for normal errors.
+        ``k`` is the fitted error law's: 1.96 for normal errors, and unequal on the two sides under skew.
 
         Parameters
         ----------

@@ -1,11 +1,15 @@
 """Compiled loops over subjects and their nodes.
 
-`table` has a row per node, as `weight_table` lays it out. `data` has a row per subject: its number
-of readings, its number of reference readings, then its products of statistics. `windows` holds each
-subject's first row and the row after its last. The error law comes as `ErrorLaw.for_kernels` gives
-it: `df` is zero unless it is Student's, standardised, and `mixture` is None if it has a closed form, in
-which case Numba compiles none of the code for it.
+`table` has a row per node, in the two blocks that `weight_table` lays out; the second starts at the column
+`split`. `data` has a row per subject, with each block's number of readings and then its products of
+statistics. `windows` holds each subject's first row and the row after its last.
+
+The error law comes as `ErrorLaw.for_kernels` gives it. `df` has each block's degrees of freedom, which are
+zero unless the law is Student's, standardised. `mixture` is None if it has a closed form, in which case
+Numba compiles none of the code for it.
 """
+
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -13,8 +17,8 @@ from numba import njit
 from bayes_methcomp.arrays import Floats, Ints
 from bayes_methcomp.model.cache import cached
 
-# The width of the default model's table.
-PLAIN_COLUMNS = 10
+# The width of each block in the default model's table.
+PLAIN_WIDTH = 5
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 # Reordering sums is safe here; assuming away infinities and NaNs is not.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
@@ -44,37 +48,57 @@ def _log_integrand(
     table: Floats,
     data: Floats,
     windows: Ints,
-    df: float,
+    split: int,
+    df: Floats,
     mixture: Floats | None,
     subject: int,
-    logs: Floats,
-    penalties: Floats,
-    columns: int,
-) -> tuple[int, float]:
-    """Fill `logs` for one subject's nodes; return their number and the largest."""
+    work: Floats,
+    width: int,
+) -> tuple[Any, Any, float]:
+    """Fill `work` for one subject; return the numbers of nodes and of groups, and the largest log integrand.
+
+    Its rows are the log integrands, the penalties and the penalties' logarithms. Each has a stretch of nodes
+    for each group, and then one for the first block.
+    """
     first = np.uint64(windows[subject, 0])
-    size = windows[subject, 1] - windows[subject, 0]
-    peak = -np.inf
+    size = np.uint64(windows[subject, 1] - windows[subject, 0])
+    groups = np.uint64((table.shape[1] - split) // width)
+    end, peak = groups * size, -np.inf
     if mixture is not None:
-        of_scales = np.empty(mixture.shape[1])
+        of_scales = np.empty(mixture.shape[0])
     for node in range(size):
-        row = first + np.uint64(node)
-        penalty = 0.0
-        for column in range(2, columns):
+        row, penalty = first + node, 0.0
+        for column in range(1, split):
             penalty += table[row, np.uint64(column)] * data[subject, np.uint64(column)]
-        if mixture is not None:
-            penalties[node] = penalty
-            penalty = -2 * _mixed(mixture, data[subject, 0], penalty, of_scales)[0]
-        elif df > 0:
-            penalties[node], penalty = 1 + penalty / (df - 2), 0.0
-        logs[node] = table[row, 0] + table[row, 1] * data[subject, 1] - penalty / 2
-    if df > 0:
-        # In a loop of its own, this vectorises.
+        work[0, end + node] = table[row, 0] * data[subject, 0]
+        work[1, end + node] = 1 + penalty / (df[0] - 2)
+    for group in range(groups):
+        start = split + np.int64(group) * width
         for node in range(size):
-            logs[node] -= (df + data[subject, 0]) / 2 * _log(penalties[node])
-    for node in range(size):
-        peak = max(peak, logs[node])
-    return size, peak
+            row, penalty = first + node, 0.0
+            place: Any = group * size + node
+            for column in range(1, width):
+                penalty += table[row, np.uint64(start + column)] * data[subject, np.uint64(split + column)]
+            if mixture is not None:
+                work[1, place] = penalty
+                penalty = -2 * _mixed(mixture, data[subject, split], penalty, of_scales)[0]
+            elif df[1] > 0:
+                work[1, place], penalty = 1 + penalty / (df[1] - 2), 0.0
+            work[0, place] = table[row, np.uint64(start)] - penalty / 2
+    if df[1] > 0:
+        # In a loop of its own, this vectorises.
+        for place in range(end + size * np.uint64(split > 1)):
+            work[2, place] = _log(work[1, place])
+    of_first, of_second = (df[0] + data[subject, 0]) / 2 * (split > 1), (df[1] + data[subject, split]) / 2
+    for group in range(groups):
+        for node in range(size):
+            place = group * size + node
+            work[0, place] += (
+                work[0, end + node] - of_first * work[2, end + node] - of_second * work[2, place]
+            )
+    for place in range(end):
+        peak = max(peak, work[0, place])
+    return np.int64(size), np.int64(groups), peak
 
 
 @_inlined
@@ -99,71 +123,110 @@ def _mixed(mixture: Floats, count: float, penalty: float, masses: Floats) -> tup
     """Fill `masses` for a mixture's scales; return the log density over all of them, and the masses' sum."""
     peak = -np.inf
     for k in range(masses.size):
-        masses[k] = mixture[0, k] + count * mixture[1, k] - penalty * mixture[2, k]
+        masses[k] = mixture[k, 0] + count * mixture[k, 1] - penalty * mixture[k, 2]
         peak = max(peak, masses[k])
     total = _exponentiate(masses, masses.size, peak, masses)
     return peak + np.log(total), total
 
 
 @_inlined
-def _scratch(windows: Ints) -> tuple[Floats, Floats, Floats]:
+def _scratch(table_width: int, data: Floats, windows: Ints, split: int) -> tuple[Floats, Floats]:
     size = 1
     for subject in range(windows.shape[0]):
         size = max(size, windows[subject, 1] - windows[subject, 0])
-    return np.empty(size), np.empty(size), np.empty(size)
+    size *= 1 + (table_width - split) // (data.shape[1] - split)
+    return np.zeros((3, size)), np.empty(size)
+
+
+@_inlined
+def _by_node(work: Floats, size: int, groups: int, peak: float, masses: Floats) -> float:
+    """Fill `masses` with the sum over each node's groups, and return their sum."""
+    total = _exponentiate(work[0], size * groups, peak, masses)
+    for group in range(1, groups):
+        for node in range(size):
+            masses[node] += masses[group * size + node]
+    return total
 
 
 @cached
 @_compiled
 def total_and_gradient(
-    table: Floats, data: Floats, windows: Ints, df: float, mixture: Floats | None
-) -> tuple[float, Floats, float, Floats]:
+    table: Floats, data: Floats, windows: Ints, split: int, df: Floats, mixture: Floats | None
+) -> tuple[float, Floats, Floats, Floats]:
     """Return the log-likelihood of all subjects, and its gradient in the table, `df` and the mixture."""
     # With its sizes known, the default model's loops are unrolled.
-    if table.shape[1] == PLAIN_COLUMNS:
-        return _total_and_gradient(table, data, windows, df, mixture, PLAIN_COLUMNS)
-    return _total_and_gradient(table, data, windows, df, mixture, table.shape[1])
+    if split == PLAIN_WIDTH and data.shape[1] == 2 * PLAIN_WIDTH:
+        return _total_and_gradient(table, data, windows, PLAIN_WIDTH, df, mixture, PLAIN_WIDTH)
+    return _total_and_gradient(table, data, windows, split, df, mixture, data.shape[1] - split)
 
 
 @_inlined
 def _total_and_gradient(
-    table: Floats, data: Floats, windows: Ints, df: float, mixture: Floats | None, columns: int
-) -> tuple[float, Floats, float, Floats]:
-    logs, penalties, masses = _scratch(windows)
-    gradient = np.zeros(table.shape)
-    mixture_gradient = np.zeros((3, 0) if mixture is None else mixture.shape)
-    of_scales = np.empty(mixture_gradient.shape[1])
-    log_likelihood = df_gradient = 0.0
+    table: Floats, data: Floats, windows: Ints, split: int, df: Floats, mixture: Floats | None, width: int
+) -> tuple[float, Floats, Floats, Floats]:
+    work, masses = _scratch(table.shape[1], data, windows, split)
+    logs, gradient, df_gradient = work[0], np.zeros(table.shape), np.zeros(2)
+    mixture_gradient = np.zeros((0, 3) if mixture is None else mixture.shape)
+    of_scales = np.empty(mixture_gradient.shape[0])
+    log_likelihood = 0.0
     for subject in range(data.shape[0]):
-        size, peak = _log_integrand(table, data, windows, df, mixture, subject, logs, penalties, columns)
-        total = _exponentiate(logs, size, peak, masses)
+        size, groups, peak = _log_integrand(table, data, windows, split, df, mixture, subject, work, width)
+        total = _exponentiate(logs, size * groups, peak, masses)
         log_likelihood += peak + np.log(total)
-        first = np.uint64(windows[subject, 0])
-        if df > 0:
-            exponent = (df + data[subject, 0]) / (df - 2)
-            for node in range(size):
-                # The logs have served, and make room for the t law's factor on each node's pull.
-                logs[node] = exponent / penalties[node]
-                df_gradient += masses[node] / total * (exponent - logs[node] - _log(penalties[node])) / 2
+        first, end = np.uint64(windows[subject, 0]), np.uint64(size * groups)
+        # The logs have served, and make room for each node's pull: the derivative in its penalty, which is
+        # linear in the table's weights. The first block's share at a node is that of all groups.
         for node in range(size):
-            row, share = first + np.uint64(node), masses[node] / total
-            gradient[row, 0] += share
-            gradient[row, 1] += share * data[subject, 1]
-            # The derivative in the penalty, which is linear in the table's other columns.
-            pull = -share / 2
-            if mixture is not None:
-                pull, mass = 0.0, _mixed(mixture, data[subject, 0], penalties[node], of_scales)[1]
+            masses[end + np.uint64(node)] = 0.0
+        for group in range(groups):
+            for node in range(size):
+                place: Any = np.uint64(group * size + node)
+                masses[place] /= total
+                masses[end + np.uint64(node)] += masses[place]
+                logs[place] = -masses[place] / 2
+        if split > 1:
+            df_gradient[0] += _student_pulls(
+                df[0], data[subject, 0], work, masses, end, end + np.uint64(size)
+            )
+        if mixture is not None:
+            for place in range(end):
+                logs[place], mass = 0.0, _mixed(mixture, data[subject, split], work[1, place], of_scales)[1]
                 for k in range(of_scales.size):
-                    joint_share = share * of_scales[k] / mass
-                    mixture_gradient[0, k] += joint_share
-                    mixture_gradient[1, k] += joint_share * data[subject, 0]
-                    mixture_gradient[2, k] -= joint_share * penalties[node]
-                    pull -= joint_share * mixture[2, k]
-            elif df > 0:
-                pull *= logs[node]
-            for column in range(2, columns):
+                    joint_share = masses[place] * of_scales[k] / mass
+                    mixture_gradient[k, 0] += joint_share
+                    mixture_gradient[k, 1] += joint_share * data[subject, split]
+                    mixture_gradient[k, 2] -= joint_share * work[1, place]
+                    logs[place] -= joint_share * mixture[k, 2]
+        elif df[1] > 0:
+            df_gradient[1] += _student_pulls(df[1], data[subject, split], work, masses, np.uint64(0), end)
+        for node in range(size):
+            row, place = first + np.uint64(node), end + np.uint64(node)
+            gradient[row, 0] += masses[place] * data[subject, 0]
+            pull = logs[place]
+            for column in range(1, split):
                 gradient[row, np.uint64(column)] += pull * data[subject, np.uint64(column)]
+        for group in range(groups):
+            start = split + group * width
+            for node in range(size):
+                row, place = first + np.uint64(node), np.uint64(group * size + node)
+                gradient[row, np.uint64(start)] += masses[place]
+                pull = logs[place]
+                for column in range(1, width):
+                    gradient[row, np.uint64(start + column)] += (
+                        pull * data[subject, np.uint64(split + column)]
+                    )
     return log_likelihood, gradient, df_gradient, mixture_gradient
+
+
+@_inlined
+def _student_pulls(df: float, count: float, work: Floats, shares: Floats, start: Any, end: Any) -> float:
+    """Put the pulls of a stretch of nodes in the first row of `work`, and return the derivative in `df`."""
+    exponent, derivative = (df + count) / (df - 2), 0.0
+    for place in range(start, end):
+        factor = exponent / work[1, place]
+        derivative += shares[place] * (exponent - factor - work[2, place]) / 2
+        work[0, place] = -shares[place] * factor / 2
+    return derivative
 
 
 @cached
@@ -172,21 +235,22 @@ def by_subject(
     tables: Floats,
     data: Floats,
     windows: Ints,
+    split: int,
     dfs: Floats,
     mixtures: Floats | None,
     uniforms: Floats,
     normals: Floats,
 ) -> Floats:
     """For each table and subject: the log-likelihood, and a draw of the position in its window."""
-    logs, penalties, masses = _scratch(windows)
+    work, masses = _scratch(tables.shape[2], data, windows, split)
     results = np.empty((2, tables.shape[0], data.shape[0]))
     for draw in range(tables.shape[0]):
-        table, mixture = tables[draw], None if mixtures is None else mixtures[draw]
+        table, df, mixture = tables[draw], dfs[draw], None if mixtures is None else mixtures[draw]
         for subject in range(data.shape[0]):
-            size, peak = _log_integrand(
-                table, data, windows, dfs[draw], mixture, subject, logs, penalties, table.shape[1]
+            size, groups, peak = _log_integrand(
+                table, data, windows, split, df, mixture, subject, work, data.shape[1] - split
             )
-            total = _exponentiate(logs, size, peak, masses)
+            total = _by_node(work, size, groups, peak, masses)
             results[0, draw, subject] = peak + np.log(total)
             mean = square = below = 0.0
             chosen = 0
@@ -205,25 +269,32 @@ def by_subject(
 @cached
 @_compiled
 def extents(
-    tables: Floats, data: Floats, windows: Ints, dfs: Floats, mixtures: Floats | None, depth: float
+    tables: Floats,
+    data: Floats,
+    windows: Ints,
+    split: int,
+    dfs: Floats,
+    mixtures: Floats | None,
+    depth: float,
 ) -> Floats:
     """For each subject, over all tables: the first and last node that matter, and the sharpest bend."""
-    logs, penalties, masses = _scratch(windows)
+    work, masses = _scratch(tables.shape[2], data, windows, split)
     results = np.zeros((3, data.shape[0]))
     results[0] = np.inf
     for draw in range(tables.shape[0]):
-        table, mixture = tables[draw], None if mixtures is None else mixtures[draw]
+        table, df, mixture = tables[draw], dfs[draw], None if mixtures is None else mixtures[draw]
         for subject in range(data.shape[0]):
-            size, peak = _log_integrand(
-                table, data, windows, dfs[draw], mixture, subject, logs, penalties, table.shape[1]
+            size, groups, peak = _log_integrand(
+                table, data, windows, split, df, mixture, subject, work, data.shape[1] - split
             )
-            total = _exponentiate(logs, size, peak, masses)
-            bend = 0.0
-            for node in range(size):
-                if logs[node] > peak - depth:
+            total, bend = _exponentiate(work[0], size * groups, peak, masses), 0.0
+            for place in range(size * groups):
+                if work[0, place] > peak - depth:
+                    node = place % size
                     results[0, subject] = min(results[0, subject], node)
                     results[1, subject] = max(results[1, subject], node)
                     if 0 < node < size - 1:
-                        bend += masses[node] / total * abs(logs[node - 1] - 2 * logs[node] + logs[node + 1])
+                        second_difference = work[0, place - 1] - 2 * work[0, place] + work[0, place + 1]
+                        bend += masses[place] / total * abs(second_difference)
             results[2, subject] = max(results[2, subject], bend)
     return results

@@ -7,6 +7,7 @@ pattern is its numbers of readings and, if they have any, their times.
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,10 @@ class Quadratic:
         self.add_square(-1 / precision, partners)
         self.determinant = self.determinant * precision
 
+    def columns(self) -> list[Tensor]:
+        """The weights, in the order of their products' names."""
+        return [self.weights[key] for key in sorted(self.weights)]
+
 
 def statistics(model: Model, study: Study) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
     """Return each subject's sufficient statistics and pattern, and the origins of the readings."""
@@ -125,34 +130,66 @@ def _count_is_data(model: Model) -> bool:
 
 def weight_table(
     model: Model, params: Values, basis: Values, xp: Any = np
-) -> tuple[list[Tensor], list[Product]]:
-    """Return the table's columns, and the products of statistics that all but the first two multiply.
+) -> tuple[list[Tensor], list[list[Product]]]:
+    """Return the table's columns, and the products of statistics that each of its two blocks multiplies.
 
-    Column 0 is the log of all that is free of data, and column 1 that log per reference reading.
+    Each block starts with a column of logarithms. The first has the log density per reference reading, then
+    the reference's weights if it has a scale of its own. The second has the log of all that is free of data,
+    then the other weights. It is repeated for each group of the effect.
     """
-    form = Quadratic(xp, basis)
-    variance = {role: model.working_variance(role, params, basis, xp) for role in model.methods}
-    if not model.has_effect:
-        # Only an error seen through one reading can shrink this far; the grid is then refined.
-        slope = params.get("proportional_bias", params.get("curve_slope", 0.0))
-        variance["new"] = xp.maximum(variance["new"], (NARROWEST * slope * basis["step"]) ** 2)
+    sds = {role: model.effect_sd(role, params, basis, xp) for role in model.methods}
+    variances = {role: model.working_variance(role, params, basis, xp) for role in model.methods}
+    misses = {
+        role: basis[f"{role}_origin"] - each.bias(params, basis) for role, each in model.methods.items()
+    }
+    constant = basis["log_step"] + model.trait.log_density(params, basis, xp)
+    columns = []
+    for effect, own in product(*model.mixtures("new", params, xp)):
+        shift, variance = effect.mean * sds["new"], variances["new"]
+        if not model.has_effect:
+            shift = own.mean * xp.sqrt(variance) if model.errors.skewed else 0.0
+            # Only an error seen through one reading can shrink this far; the grid is then refined.
+            slope = params.get("proportional_bias", params.get("curve_slope", 0.0))
+            variance = own.sd**2 * xp.maximum(variance, (NARROWEST * slope * basis["step"]) ** 2)
+        first, second = _forms(
+            model,
+            params,
+            basis,
+            misses | {"new": misses["new"] - shift},
+            sds | {"new": effect.sd * sds["new"]},
+            variances | {"new": variance},
+            xp,
+        )
+        log_determinant = sum(form.log_determinant + xp.log(form.determinant) for form in (first, second))
+        columns += [constant + np.log(effect.share * own.share) - log_determinant / 2, *second.columns()]
+    per_reference_reading = -xp.log(variances["reference"]) / 2 if _count_is_data(model) else 0.0
+    return [per_reference_reading, *first.columns(), *columns], [
+        sorted(first.weights),
+        sorted(second.weights),
+    ]
+
+
+def _forms(
+    model: Model, params: Values, basis: Values, misses: Values, effect_sds: Values, variance: Values, xp: Any
+) -> tuple[Quadratic, Quadratic]:
+    """The two blocks, for one group. `misses` has each method's origin less its mean."""
+    first, second = Quadratic(xp, basis), Quadratic(xp, basis)
+    forms = {"reference": first if model.errors.by_method else second, "new": second}
 
     def miss(role: str, statistic: str) -> dict[str, Tensor]:
         """A mean reading less what the true value and the subject effect explain."""
-        terms = {statistic: 1.0, "one": basis[f"{role}_origin"] - model.methods[role].bias(params, basis)}
+        terms = {statistic: 1.0, "one": misses[role]}
         if model.methods[role].effect.present:
-            terms[f"{role}_effect"] = -model.effect_sd(role, params, basis, xp)
+            terms[f"{role}_effect"] = -effect_sds[role]
         return terms
 
     if isinstance(model.movement, Occasions):
-        variance = _add_pairs(form, model, params, basis, variance, miss)
-    per_reference_reading: Tensor = 0.0
-    for role, role_variance in variance.items():
-        precision, terms = 1 / role_variance, miss(role, f"{role}_mean")
+        variance = _add_pairs(forms, model, params, basis, variance, miss)
+    for role, form in forms.items():
+        precision, terms = 1 / variance[role], miss(role, f"{role}_mean")
         form.add(precision, f"{role}_squares")
         if role == "reference" and _count_is_data(model):
             form.add_square(precision, {"reference_mean": 1.0, "root_count": terms["one"]})
-            per_reference_reading = -xp.log(role_variance) / 2
             continue
         if isinstance(model.movement, Trend):
             scale = params["proportional_bias"] if role == "new" else 1.0
@@ -161,17 +198,15 @@ def weight_table(
             if role == "new":  # The reference's mean time is zero by definition.
                 terms = _combine(terms, trend, basis["new_time"])
         form.add_square(basis[f"{role}_count"] * precision, terms)
-        form.log_determinant = form.log_determinant + basis[f"{role}_count"] * xp.log(role_variance)
-    for effect in ("reference_effect", "new_effect", "trend"):
-        form.integrate(effect)
-    log_determinant = form.log_determinant + xp.log(form.determinant)
-    constant = basis["log_step"] + model.trait.log_density(params, basis, xp) - log_determinant / 2
-    products = sorted(form.weights)
-    return [constant, per_reference_reading, *(form.weights[product] for product in products)], products
+        form.log_determinant = form.log_determinant + basis[f"{role}_count"] * xp.log(variance[role])
+    for role, form in forms.items():
+        form.integrate(f"{role}_effect")
+    second.integrate("trend")
+    return first, second
 
 
 def _add_pairs(
-    form: Quadratic,
+    forms: dict[str, Quadratic],
     model: Model,
     params: Values,
     basis: Values,
@@ -183,15 +218,17 @@ def _add_pairs(
     Returns the variances of the readings that have no partner.
     """
     slope, count = params["proportional_bias"], basis["paired_reference_count"]
+    first, form = forms.values()
     swing = model.sds["occasion"](params, basis, form.xp) ** 2
     # The bivariate normal's regression of the new reading on the reference's, and what it leaves.
     marginal = variance["reference"] + swing
     gain = slope * swing / marginal
     conditional = variance["new"] + slope * gain * variance["reference"]
     reference = miss("reference", "paired_reference_mean")
-    form.add_square(count / marginal, reference)
+    first.add_square(count / marginal, reference)
+    first.add(1 / marginal, "paired_reference_squares")
     form.add_square(count / conditional, _combine(miss("new", "paired_new_mean"), reference, -gain))
-    form.add(1 / marginal + gain**2 / conditional, "paired_reference_squares")
+    form.add(gain**2 / conditional, "paired_reference_squares")
     form.add(-2 * gain / conditional, "paired_products")
     form.add(1 / conditional, "paired_new_squares")
     form.log_determinant = form.log_determinant + count * form.xp.log(marginal * conditional)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_methcomp.arrays import Floats, Tensor, divide
+from bayes_methcomp.model.mixture import STANDARD, Group, Mixture
 from bayes_methcomp.model.parts.base import Latents, Part, Span, Values
 from bayes_methcomp.model.parts.bias import Bias
 from bayes_methcomp.model.parts.effect import Effect
@@ -116,6 +117,11 @@ class Model:
         """SD of the error that they share."""
         return self.methods[role].effect(self, role, params, basis, xp)
 
+    def mixtures(self, role: str, params: Values, xp: Any = np) -> tuple[Mixture, Mixture]:
+        """The laws of a method's effect and of its readings' own error, which holds an unsplit effect."""
+        mixture = self.errors.effect(params, xp) if role == "new" else STANDARD
+        return (mixture, STANDARD) if self.has_effect else (STANDARD, mixture)
+
     def total_sd(self, role: str, params: Values, basis: Values) -> Floats:
         """SD of one reading about its method's mean at the true value."""
         if role not in self.components and f"{role}_sd" in params:
@@ -128,33 +134,43 @@ class Model:
     ) -> None:
         """The whole model given the true values `x`, whose last axis is the subjects.
 
-        A method's readings are normal given the latent variables and the methods before it.
-        ``reading(role, mean, sd)`` makes them: as random numbers, or as an observed variable of PyMC.
+        A method's readings are normal given the latent variables and the methods before it, but for single
+        readings that hold a skewed effect. ``reading(role, mixture)`` makes them: as random numbers, or as
+        an observed variable of PyMC.
         """
         basis = self.basis(x, study.lines["new"].time_mean, xp)
-        scale, earlier = self.errors.draw_scale(params, latent, xp) + 0 * x, None
-        context = Context(
-            study, self.sds, params, basis, latent, scale if self.errors.standardised else 1 + 0 * x, xp
-        )
+        scales, earlier = self.errors.draw_scales(params, latent, xp), None
         for role, method in self.methods.items():
-            readings = study.methods[role]
-            subject = readings.subject
-            own_sd = (scale * xp.sqrt(self.working_variance(role, params, basis, xp)))[..., subject]
+            readings, scale = study.methods[role], scales[role] + 0 * x
+            subject, moving = readings.subject, scale if self.errors.standardised else 1 + 0 * x
+            context = Context(study, self.sds, params, basis, latent, moving, xp)
             moved, moved_sd = self.movement.at(readings, earlier, context)
-            current, sd = x[..., subject] + moved, own_sd
+            current, swing = x[..., subject] + moved, 0.0
             if moved_sd is not None and method.bias.straight:
-                sd = xp.sqrt(own_sd**2 + (method.bias.slope(params, current) * moved_sd) ** 2)
+                swing = (method.bias.slope(params, current) * moved_sd) ** 2
             elif moved_sd is not None:
                 place = readings.place
                 score = latent(f"{role}_occasion_score", occasions=place.max() + 1)
                 current = current + moved_sd * score[..., subject, place]
             mean = method.bias.mean(params, current, xp)
+            of_effect, of_readings = self.mixtures(role, params, xp)
             if method.effect.present:
                 effect_sd = scale * self.effect_sd(role, params, basis, xp)
-                # The hints say what the effect is added to, so that a sampler can take the sum instead.
-                score = latent(f"{role}_effect_score", added_to=method.bias(params, basis), times=effect_sd)
+                score = latent(
+                    f"{role}_effect_score",
+                    mixture=[group._replace(mean=group.mean / scale) for group in of_effect],
+                    # These hints say what the effect is added to, so that a sampler can take the sum instead.
+                    added_to=method.bias(params, basis),
+                    times=effect_sd,
+                )
                 mean = mean + (effect_sd * score)[..., subject]
-            earlier = (reading(role, mean, sd) - mean) / sd**2, 1 / sd**2
+            own_sd = (xp.sqrt(self.working_variance(role, params, basis, xp)) + 0 * x)[..., subject]
+            mixture = [
+                Group(share, mean + own_sd * shift, xp.sqrt((scale[..., subject] * own_sd * sd) ** 2 + swing))
+                for share, shift, sd in of_readings
+            ]
+            precision = (moving[..., subject] / mixture[0].sd) ** 2
+            earlier = (reading(role, mixture) - mean) * precision, precision
 
     def rough_levels(self, study: Study, params: Values) -> Floats:
         """Each subject's reference mean, or else the level in the span that its new mean implies."""

@@ -10,9 +10,10 @@ from bayes_methcomp.model.model import TIE_SHARE, MethodModel, Model
 from bayes_methcomp.model.parts.base import Part, Span
 from bayes_methcomp.model.parts.bias import Bias, NoBias
 from bayes_methcomp.model.parts.effect import EqualEffect, NoEffect, OwnEffect, RoundingEffect, UnsplitEffect
-from bayes_methcomp.model.parts.error_law import ErrorLaw
+from bayes_methcomp.model.parts.error_law import ErrorLaw, StudentErrors
 from bayes_methcomp.model.parts.movement import Movement
 from bayes_methcomp.model.parts.sd import SdForm
+from bayes_methcomp.model.parts.separate_errors import SeparateStudentErrors
 from bayes_methcomp.model.parts.trait import Trait
 from bayes_methcomp.study.study import Study
 
@@ -103,11 +104,16 @@ class Options:
                 floors[component] = 0.0
         movement = Movement.kinds[study.design].placed(span, study)
         floors |= dict.fromkeys([*["subject_effect"] * has_effect, *movement.components], 0.0)
+        errors = ErrorLaw.kinds[self.errors].placed(span, study)
+        if self.errors == StudentErrors.name:
+            # A trend, or the reference's effect in simultaneous pairs, is in both methods' readings at once.
+            by_method = study.design == "plain" or (study.linked and not effects[0].present)
+            errors = SeparateStudentErrors(span, True, by_method, skewed=effects[1] is not NoEffect)
         return Model(
             span=span,
             trait=Trait.kinds[self.trait].placed(span, study),
             movement=movement,
-            errors=ErrorLaw.kinds[self.errors].placed(span, study),
+            errors=errors,
             methods=methods,
             sds={name: SdForm.kinds[self.sd](span, name, floor) for name, floor in floors.items()},
             difference_step=study.difference_step * rounded,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaincinv, ndtri
+from scipy.special import gammainccinv, gammaincinv, ndtri
 
 from bayes_methcomp.arguments import Finite, Positive, checked
 from bayes_methcomp.arrays import Floats, Tensor
@@ -86,8 +86,33 @@ class Gamma:
         return self.shape * (np.log(value) - value / self.mean)
 
 
-type Prior = Normal | LogNormal | Gamma
-FAMILIES = {family.__name__: family for family in (Normal, LogNormal, Gamma)}
+@checked
+@dataclass(frozen=True)
+class InverseGamma:
+    """The prior of a positive parameter that may be very large, and whose reciprocal is gamma.
+
+    Parameters
+    ----------
+    harmonic_mean : float
+        In the parameter's own units.
+    shape : float
+        The lower it is, the longer the upper tail.
+    """
+
+    harmonic_mean: Positive
+    shape: Positive
+
+    def quantile(self, prob: Tensor) -> Floats:
+        """Return the value below which this share of the prior lies."""
+        return self.harmonic_mean * self.shape / gammainccinv(self.shape, prob)
+
+    def log_kernel(self, value: Floats) -> Floats:
+        """Return the log density of the logarithm, up to a constant."""
+        return -self.shape * (np.log(value) + self.harmonic_mean / value)
+
+
+type Prior = Normal | LogNormal | Gamma | InverseGamma
+FAMILIES = {family.__name__: family for family in (Normal, LogNormal, Gamma, InverseGamma)}
 
 
 def as_json(value: Any) -> Any:
@@ -109,7 +134,7 @@ class Priors(Displayed):
     Attributes
     ----------
     distributions : dict
-        A `Normal`, `LogNormal` or `Gamma` for each name.
+        A `Normal`, `LogNormal`, `Gamma` or `InverseGamma` for each name.
     pivot : float
         The prior listed for ``differential_bias`` is that of the new method's mean reading at this
         true value. It is the centre of the range by default, and zero once that prior is replaced.

@@ -12,13 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
+from scipy.special import logsumexp
 
 from bayes_methcomp.arrays import Floats, as_columns, divide
 from bayes_methcomp.model import kernels
-from bayes_methcomp.model.likelihood import statistics, weight_table
+from bayes_methcomp.model.likelihood import Product, statistics, weight_table
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
-from bayes_methcomp.model.parts.error_law import SCORE_REACH
+from bayes_methcomp.model.parts.error_law import SCORE_REACH, weighted
 from bayes_methcomp.model.shapes import Warp
 from bayes_methcomp.study.study import Study
 
@@ -47,14 +48,15 @@ class Subjects:
             np.column_stack(list(of_subjects.values())), axis=0, return_inverse=True
         )
         self.patterns = dict(zip(of_subjects, distinct.T, strict=True))
-        self.count = (study.reference.count + study.new.count).astype(float)
+        self.counts = np.array([method.count for method in study.methods.values()], dtype=float)
         self._data: Floats | None = None
 
-    def data(self, products: list[tuple[str, str]]) -> Floats:
-        """The kernels' matrix of data, for the table that has these products."""
+    def data(self, products: list[list[Product]]) -> Floats:
+        """The kernels' matrix of data, for the table whose blocks have these products."""
         if self._data is None:
-            columns = [self.statistics[first] * self.statistics[second] for first, second in products]
-            self._data = np.column_stack([self.count, self.study.reference.count, *columns])
+            first, second = ([self.statistics[a] * self.statistics[b] for a, b in each] for each in products)
+            count = self.counts[1] if first else self.counts.sum(axis=0)
+            self._data = np.column_stack([self.counts[0], *first, count, *second])
         return self._data
 
 
@@ -64,7 +66,7 @@ class Grid:
     def __init__(self, subjects: Subjects, warp: Warp, lower: Floats, upper: Floats, step: Floats) -> None:
         self.subjects, self.warp = subjects, warp
         # A subject's n readings fix the logarithm of its scale to within 1 / sqrt(2 n).
-        n_steps = 2 * SCORE_REACH * np.sqrt(1 + 2 * subjects.count.max()) / STEP_IN_SDS
+        n_steps = 2 * SCORE_REACH * np.sqrt(1 + 2 * subjects.counts.sum(axis=0).max()) / STEP_IN_SDS
         self.scores = np.linspace(-SCORE_REACH, SCORE_REACH, min(int(n_steps) + 2, MAX_NODES))
         step = np.clip(step, (upper - lower) / MAX_NODES, (upper - lower) / 4)
         # Steps differ by powers of two, so that most subjects fall on one lattice.
@@ -107,8 +109,8 @@ class Grid:
             | {"step": step, "log_step": np.log(step)}
         )
 
-    def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, Floats, Floats | None]:
-        """The kernels' first five arguments, with a table for each draw."""
+    def kernel_inputs(self, draws: Values) -> tuple[Floats, Floats, np.ndarray, int, Floats, Floats | None]:
+        """The kernels' first six arguments, with a table for each draw."""
         model = self.subjects.model
         params = as_columns(draws)
         columns, products = weight_table(model, params, self.basis)
@@ -116,19 +118,20 @@ class Grid:
         tables = np.empty((n_draws, self._owner.size, len(columns)))
         for index, column in enumerate(columns):
             tables[:, :, index] = column
-        df, rows = model.errors.for_kernels(params, self.scores)
-        dfs = np.zeros(n_draws) + np.ravel(df)
-        mixtures = np.stack(np.broadcast_arrays(dfs[:, None], *rows)[1:], axis=1) if rows else None
-        return tables, self.subjects.data(products), self.windows, dfs, mixtures
+        laws = model.errors.of_reference(params), params
+        (reference_df, _), (df, rows) = (model.errors.for_kernels(law, weighted(self.scores)) for law in laws)
+        dfs = np.zeros((n_draws, 2)) + np.column_stack([reference_df, df])
+        mixtures = np.stack(np.broadcast_arrays(dfs[:, :1], *rows)[1:], axis=2) if rows else None
+        return tables, self.subjects.data(products), self.windows, 1 + len(products[0]), dfs, mixtures
 
     def _chunks(self, draws: Values) -> Iterator[Values]:
-        size = max(1, _CHUNK_VALUES // max(10 * self._owner.size, 2 * self.size.size))
+        size = max(1, _CHUNK_VALUES // max(15 * self._owner.size, 2 * self.size.size))
         for start in range(0, len(draws["trait_scale"]), size):
             yield {name: values[start : start + size] for name, values in draws.items()}
 
     def integrate(self, draws: Values, seed: int = 0) -> tuple[Floats, Floats]:
         """Return each subject's log-likelihood and a draw of its true value, for each draw of parameters."""
-        count, inverse = np.unique(self.subjects.count, return_inverse=True)
+        counts, inverse = np.unique(self.subjects.counts, axis=1, return_inverse=True)
 
         def one_chunk(index: int, chunk: Values) -> tuple[Floats, Floats]:
             rng = np.random.default_rng([seed, index])
@@ -137,9 +140,7 @@ class Grid:
             log_likelihood, position = kernels.by_subject(
                 *inputs, rng.random(shape), rng.standard_normal(shape)
             )
-            log_likelihood += self.subjects.model.errors.log_normaliser(count, as_columns(chunk))[
-                ..., inverse
-            ]
+            log_likelihood += self.subjects.model.errors.log_constant(counts, as_columns(chunk))[..., inverse]
             return log_likelihood, self.warp.inverse(self.lower + position * self.step)
 
         chunks = list(self._chunks(draws))
@@ -149,27 +150,33 @@ class Grid:
 
     def plain_log_likelihood(self, draws: Values) -> Floats:
         """The study's log-likelihood by NumPy alone, to check compiled code against."""
-        tables, data, windows, *_ = self.kernel_inputs(draws)
+        tables, data, windows, split, *_ = self.kernel_inputs(draws)
         law, params = (
             self.subjects.model.errors,
-            {name: values[:, None, None] for name, values in draws.items()},
+            {name: values[:, None, None, None] for name, values in draws.items()},
         )
         totals = np.zeros(len(tables))
         for size in np.unique(self.size):
             same = np.flatnonzero(self.size == size)
             for subject in np.array_split(same, 1 + same.size * size * tables.shape[2] // _CHUNK_VALUES):
                 rows = tables[:, windows[subject, :1] + np.arange(size)]
-                count, reference_count = data[subject, :1], data[subject, 1:2]
-                penalty = np.einsum("dsnc,sc->dsn", rows[..., 2:], data[subject, 2:])
-                logs = law.log_kernel(penalty, count, params, self.scores) + law.log_normaliser(count, params)
-                logs += rows[..., 0] + rows[..., 1] * reference_count
-                totals += np.logaddexp.reduce(logs, axis=2).sum(axis=1)
+                first, own = rows[..., None, :split], data[subject, None, None]
+                second = rows[..., split:].reshape(*rows.shape[:3], -1, data.shape[1] - split)
+                logs = first[..., 0] * own[..., 0] + second[..., 0]
+                logs += law.log_constant(self.subjects.counts[:, subject, None, None], params)
+                for block, values, each in (
+                    (first, own[..., :split], law.of_reference(params)),
+                    (second, own[..., split:], params),
+                )[split == 1 :]:
+                    penalty = np.einsum("...c,...c", block[..., 1:], values[..., 1:])
+                    logs += law.log_kernel(penalty, values[..., 0], each, self.scores)
+                totals += logsumexp(logs, axis=(2, 3)).sum(axis=1)
         return totals
 
     def rounding_error(self, draws: Values) -> float:
         """A bound on the log-likelihood's rounding error: its expanded squares can be huge, and cancel."""
         tables, data, windows, *_ = self.kernel_inputs(draws)
-        terms = tables[:, windows.sum(axis=1) // 2, 2:] * data[:, 2:]
+        terms = tables[:, windows.sum(axis=1) // 2, : data.shape[1]] * data
         return float(16 * np.finfo(float).eps * np.abs(terms).sum())
 
     def adapted(self, draws: Values) -> Grid:

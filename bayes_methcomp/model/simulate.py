@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from bayes_methcomp.arguments import Finite, Numbers, Positive, Seed, between, checked, conformed
 from bayes_methcomp.arrays import Floats, as_numbers
 from bayes_methcomp.exceptions import DataError, require_choice
+from bayes_methcomp.model.mixture import STANDARD, Mixture, draw_from
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.options import BayesSd, ErrorsName
 from bayes_methcomp.model.parts.base import UNPLACED, random_latents
@@ -222,18 +223,22 @@ def simulate(
         subjects=np.arange(1, n_subjects + 1).astype(str),
         linked=occasion_sd is not None,
     )
-    scale = law.draw_scale(truth.error_parameters, random_latents(rng, n_subjects)) + 0 * true_values
-    return draw_readings(blank, truth, scale, rng, resolution)
+    scales = law.draw_scales(truth.error_parameters, random_latents(rng, n_subjects))
+    return draw_readings(blank, truth, scales, rng, resolution)
 
 
 def draw_readings(
     study: Study,
     truth: Truth,
-    scale: Floats,
+    scales: Mapping[str, Floats],
     rng: np.random.Generator,
     resolution: tuple[float, float] = (0, 0),
+    mixtures: tuple[Mixture, Mixture] = (STANDARD, STANDARD),
 ) -> Study:
-    """Replace every reading of a study with one drawn from the truth, given each subject's scale."""
+    """Replace every reading of a study with one drawn from the truth, given each subject's scales.
+
+    `mixtures` are the new method's, as `Model.mixtures` gives them.
+    """
     n_subjects, level, table = study.n_subjects, truth.true_values, study.table
     occasions, occasion = np.unique(table["replicate"] * n_subjects + table["subject"], return_inverse=True)
     swings = np.split(rng.standard_normal(occasions.size)[occasion], [study.reference.value.size])
@@ -241,14 +246,21 @@ def draw_readings(
         "reference": (np.asarray, truth.reference_sd, truth.reference_effect_sd),
         "new": (truth.new_mean, truth.new_replicate_sd, truth.subject_effect_sd),
     }
-    values = {}
+    values, moving = {}, scales["reference"] ** truth.errors.standardised
+
+    def errors(mixture: Mixture, scale: Floats) -> Floats:
+        return draw_from([group._replace(sd=group.sd * scale) for group in mixture], rng)
+
     for (role, method), swing, step in zip(study.methods.items(), swings, resolution, strict=True):
         subject, (mean, replicate_sd, effect_sd) = method.subject, curves[role]
         on_line = level[subject] + truth.trends[subject] * study.elapsed(method)
-        current = on_line + (truth.occasion_sd(level) * scale**truth.errors.standardised)[subject] * swing
-        effect = effect_sd(level) * rng.standard_normal(n_subjects)
-        error = effect[subject] + replicate_sd(current) * rng.standard_normal(subject.size)
-        value = mean(current) + scale[subject] * error
+        current = on_line + (truth.occasion_sd(level) * moving)[subject] * swing
+        scale = scales[role] + 0 * level
+        of_effect, of_readings = mixtures if role == "new" else (STANDARD, STANDARD)
+        effect = effect_sd(level) * errors(of_effect, scale)
+        value = mean(current) + (
+            effect[subject] + replicate_sd(current) * errors(of_readings, scale[subject])
+        )
         values[role] = np.round(value / step) * step if step else value
     return replace(study.with_values(**values), truth=truth)
 
@@ -260,10 +272,11 @@ def replicate_study(model: Model, study: Study, params: dict[str, float], rng: n
         return lambda x: formula(*role, params, model.basis(x)) + 0 * x
 
     levels = model.trait.quantiles(params, rng.standard_normal(study.n_subjects))
-    scale = model.errors.draw_scale(params, random_latents(rng, levels.size)) + 0 * levels
+    scales = model.errors.draw_scales(params, random_latents(rng, levels.size))
     trends = np.zeros(levels.size)
     if study.design == "time":
-        trends = rng.normal(curve(Trend.mean)(levels), params["trend_sd"] * scale**model.errors.standardised)
+        trend_sd = params["trend_sd"] * scales["reference"] ** model.errors.standardised
+        trends = rng.normal(curve(Trend.mean)(levels), trend_sd)
     truth = Truth(
         true_values=levels,
         trends=trends,
@@ -278,7 +291,7 @@ def replicate_study(model: Model, study: Study, params: dict[str, float], rng: n
         errors=model.errors,
         error_parameters=params,
     )
-    return draw_readings(study, truth, scale, rng)
+    return draw_readings(study, truth, scales, rng, mixtures=model.mixtures("new", params))
 
 
 @dataclass(frozen=True)

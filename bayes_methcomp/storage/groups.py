@@ -10,6 +10,7 @@ from xarray.core import indexing
 
 from bayes_methcomp.arrays import Floats, as_columns
 from bayes_methcomp.fit.fit import Fit, prior_draws
+from bayes_methcomp.model.mixture import Mixture, draw_from, log_density_of
 from bayes_methcomp.model.parts.base import random_latents
 from bayes_methcomp.model.priors import Normal
 
@@ -93,12 +94,10 @@ class DerivedGroups:
         stored = sampling.latents if own and sampling and sampling.log_likelihood is None else None
         rng, results = np.random.default_rng(1), []
 
-        def reading(role: str, mean: Floats, sd: Floats) -> Floats:
-            value = rng.normal(mean, sd) if simulated else study.methods[role].value
+        def reading(role: str, mixture: Mixture) -> Floats:
+            value = draw_from(mixture, rng) if simulated else study.methods[role].value
             if role == wanted:
-                results.append(
-                    value if simulated else -(((value - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
-                )
+                results.append(value if simulated else log_density_of(mixture, value))
             return value
 
         n_chunks = min(self.size, 1 + self.size * len(study.table) // _CHUNK_VALUES)

@@ -68,14 +68,16 @@ def fit_bayes(
     sd : {"flexible", "linear", "constant", "power", "constant+proportional"}
         How each SD depends on the true value. "flexible" learns the shape, and includes the others.
     errors : {"student", "normal"}
-        "student" learns how heavy the tails are. Either way, the SDs are real SDs.
+        "student" learns how heavy each method's tails are, and whether the subject effect is skewed.
+        Either way, the SDs are real SDs.
     subject_effect : {"auto", "new", "both", "none"}
         Which methods have an error shared by a subject's readings. "auto" is "new" if the new
         method has replicates, and otherwise "none".
     bias : {"linear", "monotone"}
         A straight line, or a smooth monotone curve.
     priors : dict, optional
-        A `Normal`, `LogNormal` or `Gamma` for any name in ``fit.priors``, in the study's units.
+        A `Normal`, `LogNormal`, `Gamma` or `InverseGamma` for any name in ``fit.priors``, in the
+        study's units.
     draws, tune, chains : int
         Kept and warm-up draws per chain, and the number of chains.
     target_accept : float

@@ -15,6 +15,7 @@ from bayes_methcomp.estimators.bayes.problem import Problem, Run
 from bayes_methcomp.estimators.bayes.traces import run_from_trace
 from bayes_methcomp.estimators.bayes.variables import Standardised, add_parameters, started, started_from
 from bayes_methcomp.exceptions import DataError
+from bayes_methcomp.model.mixture import STANDARD, Group, Mixture
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.model.parts.effect import RoundingEffect
@@ -55,27 +56,38 @@ def build_model(problem: Problem, study: Study) -> Any:
         def log_density(x: Tensor, *arguments: Tensor) -> Tensor:
             return trait.log_density(dict(zip(names, arguments, strict=True)), trait.terms(x, pt), pt)
 
-        def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0, **hints: Tensor) -> Tensor:
+        def latent(
+            name: str,
+            *,
+            gamma_shape: Tensor = None,
+            mixture: Mixture = STANDARD,
+            occasions: int = 0,
+            **hints: Tensor,
+        ) -> Tensor:
             if name in joint.named_vars:
                 return joint[name]
             if gamma_shape is not None:
-                return pm.Gamma(name, gamma_shape, gamma_shape, dims="subject")
+                score = pm.CustomDist(
+                    f"{name}_score", gamma_shape, dist=_log_gamma_score, support_point=_zero, dims="subject"
+                )
+                return pm.Deterministic(name, pt.exp(score / pt.sqrt(gamma_shape)), dims="subject")
             if occasions:
                 joint.add_coord("occasion", np.arange(occasions))
             dims = ("subject", "occasion") if occasions else "subject"
             if name not in centred:
-                return pm.Normal(name, dims=dims)
+                return _mixed(name, mixture, dims=dims)
             mean, sd = hints["added_to"], hints["times"]
             sum_name = name.replace("effect_score", "subject_mean")
-            total = started_from(sum_name, pm.Normal, mean, sd, start=centred[name], dims=dims)
+            of_sum = [Group(group.share, mean + sd * group.mean, sd * group.sd) for group in mixture]
+            total = _mixed(sum_name, of_sum, centred[name], dims=dims)
             return pm.Deterministic(name, (total - mean) / sd, dims=dims)
 
-        def observed(role: str, mean: Tensor, sd: Tensor) -> Tensor:
+        def observed(role: str, mixture: Mixture) -> Tensor:
             method = study.methods[role]
             if tie_variance := model.methods[role].tie_variance:
                 added = tie_variance * (1 - 1 / method.count[method.subject])
-                pm.Potential(f"{role}_ties", -added / sd**2 / 2, dims=f"{role}_reading")
-            return pm.Normal(role, mean, sd, observed=method.value, dims=f"{role}_reading")
+                pm.Potential(f"{role}_ties", -added / mixture[0].sd ** 2 / 2, dims=f"{role}_reading")
+            return _mixed(role, mixture, observed=method.value, dims=f"{role}_reading")
 
         start = Standardised(level, sd / level if trait.needs_positive else sd, trait.needs_positive)
         x = started(
@@ -89,6 +101,25 @@ def build_model(problem: Problem, study: Study) -> Any:
         )
         model.draw(study, params, x, latent, observed, pt)
     return joint
+
+
+def _log_gamma_score(shape: Tensor, size: Tensor) -> Tensor:
+    """The log of a gamma variable of mean one, in about its SDs. The variable itself would form a funnel."""
+    return pt.log(pm.Gamma.dist(shape, shape, size=size)) * pt.sqrt(shape)
+
+
+def _zero(variable: Tensor, *arguments: Tensor) -> Tensor:
+    return pt.zeros_like(variable)
+
+
+def _mixed(name: str, mixture: Mixture, start: Standardised | None = None, **options: Any) -> Tensor:
+    """A variable of the enclosing model."""
+    shares, *arguments = zip(*mixture, strict=True)
+    family, weights = (pm.NormalMixture, [np.array(shares)]) if len(mixture) > 1 else (pm.Normal, [])
+    arguments = [pt.stack(each, axis=-1) if weights else each[0] for each in arguments]
+    if start is None:
+        return family(name, *weights, *arguments, **options)
+    return started_from(name, family, *weights, *arguments, start=start, **options)
 
 
 def _well_seen_effects(model: Model, study: Study, guess: Values, level: Floats) -> dict[str, Standardised]:

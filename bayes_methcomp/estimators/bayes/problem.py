@@ -66,7 +66,7 @@ class Problem:
                     f"There is no parameter {name!r} to give a prior. This model has {listing(free, 30)}."
                 )
             if (signed := isinstance(free[name].prior, Normal)) != isinstance(prior, Normal):
-                wanted = "Normal" if signed else "LogNormal or Gamma, as it is positive"
+                wanted = "Normal" if signed else "LogNormal, Gamma or InverseGamma, as it is positive"
                 raise DataError(f"The prior of {name} must be a bayes_methcomp.{wanted}; got {prior!r}.")
         pivot = model.span.centre if model.bias.straight and "differential_bias" not in given else 0.0
         priors = {name: given.get(name, each.prior) for name, each in free.items()}

@@ -125,5 +125,7 @@ def run_from_trace(trace: Any, problem: Problem, seed: int) -> Run:
         return latents[name][0]
 
     first = {name: each[0] for name, each in draws.items()}
-    model.draw(problem.study, first, latents["true_value"][0], recorded, lambda role, mean, sd: mean)
+    model.draw(
+        problem.study, first, latents["true_value"][0], recorded, lambda role, mixture: mixture[0].mean
+    )
     return run(lambda kept: {name: array[kept] for name, array in latents.items()})

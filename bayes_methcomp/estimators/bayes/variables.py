@@ -11,7 +11,7 @@ from pymc.logprob.transforms import Transform
 from bayes_methcomp.arrays import Tensor
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Free, Values
-from bayes_methcomp.model.priors import LogNormal, Normal, Priors
+from bayes_methcomp.model.priors import Gamma, LogNormal, Normal, Priors
 
 
 class Standardised(Transform):
@@ -41,10 +41,10 @@ def started(name: str, *arguments: Tensor, start: Standardised, **options: Any) 
 
 
 def started_from(name: str, family: Any, *arguments: Tensor, start: Standardised, **options: Any) -> Tensor:
-    """The same, for one of PyMC's distributions with two parameters."""
+    """The same, for one of PyMC's distributions."""
 
-    def dist(first: Tensor, second: Tensor, size: Tensor) -> Tensor:
-        return family.dist(first, second, size=size)
+    def dist(*parameters_and_size: Tensor) -> Tensor:
+        return family.dist(*parameters_and_size[:-1], size=parameters_and_size[-1])
 
     return started(name, *arguments, start=start, dist=dist, class_name=family.__name__, **options)
 
@@ -65,8 +65,10 @@ def add_parameters(
             family, arguments = pm.Normal, (first - turn, second)
         elif isinstance(prior, LogNormal):
             family, arguments = pm.LogNormal, (pt.log(first), second)
-        else:
+        elif isinstance(prior, Gamma):
             family, arguments = pm.Gamma, (second, second / first)
+        else:
+            family, arguments = pm.InverseGamma, (second, second * first)
         if starts is None:
             free[name] = family(name, *arguments)
             continue

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.model.mixture import STANDARD, Mixture, draw_from
 from bayes_methcomp.model.priors import Prior
 from bayes_methcomp.study.study import Study
 
@@ -87,12 +88,14 @@ class Free:
 
     A positive parameter's error is relative. The sampler sees it on a log scale below its `knee`,
     if it has one, and a plain scale above: an SD that data bound only from above has it at that bound.
+    With a `power` of -1 the same holds for its reciprocal, which suits one that is bounded only from below.
     """
 
     prior: Prior
     guess: float
     error: float
     knee: float = 0.0
+    power: int = 1
 
 
 @dataclass(frozen=True)
@@ -164,12 +167,19 @@ def random_latents(rng: np.random.Generator, *size: int) -> Latents:
     """Latent variables drawn afresh, with subjects on the last axis of `size`."""
     drawn: dict[str, Floats] = {}
 
-    def latent(name: str, *, gamma_shape: Tensor = None, occasions: int = 0, **hints: Any) -> Floats:
-        """Standard normal, or else gamma with mean one; one for each subject, or for each occasion."""
+    def latent(
+        name: str,
+        *,
+        gamma_shape: Tensor = None,
+        mixture: Mixture = STANDARD,
+        occasions: int = 0,
+        **hints: Any,
+    ) -> Floats:
+        """From the mixture, or else gamma with mean one; one for each subject, or for each occasion."""
         if name not in drawn and gamma_shape is not None:
             drawn[name] = rng.standard_gamma(gamma_shape, size) / gamma_shape
         elif name not in drawn:
-            drawn[name] = rng.standard_normal((*size, occasions) if occasions else size)
+            drawn[name] = draw_from(mixture, rng, (*size, occasions) if occasions else size)
         return drawn[name]
 
     return latent

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import gammaln, ndtr, ndtri, stdtr, stdtrit
 
 from bayes_methcomp.arrays import Floats, Tensor
+from bayes_methcomp.model.mixture import STANDARD, Mixture
 from bayes_methcomp.model.parts.base import Free, Latents, Part, Rough, Span, Values
 from bayes_methcomp.model.priors import LogNormal
-from bayes_methcomp.study.study import Study
+from bayes_methcomp.study.study import ROLES, Study
 
 # A subject's normal score is integrated this far out, which leaves 2e-9 of subjects beyond, by the
 # trapezoid rule. A fit's tables use these nodes; the likelihood sizes its own.
@@ -30,6 +31,8 @@ class ErrorLaw(Part):
     resists_outliers: ClassVar[bool] = True
 
     standardised: bool = False
+    # Whether the reference has a Student scale of its own, and the new method's effect is not normal.
+    by_method = skewed = False
 
     @classmethod
     def placed(cls, span: Span, study: Study) -> Self:
@@ -44,8 +47,9 @@ class ErrorLaw(Part):
 
     def mean_square(self, params: Values, xp: Any = np) -> Tensor:
         """Of `scale`."""
-        by_score = {name: xp.expand_dims(value, -1) for name, value in params.items()}
-        return xp.sum(_MASSES * self.scale(SCORES, by_score, xp) ** 2, axis=-1)
+        return sum(
+            mass * self.scale(score, params, xp) ** 2 for score, mass in zip(SCORES, _MASSES, strict=True)
+        )
 
     def unit(self, params: Values, xp: Any = np) -> Tensor:
         """What `scale` is multiplied by."""
@@ -54,6 +58,18 @@ class ErrorLaw(Part):
     def draw_scale(self, params: Values, latent: Latents, xp: Any = np) -> Tensor:
         """Each subject's scale."""
         return self.unit(params, xp) * self.scale(latent("noise_score"), params, xp)
+
+    def draw_scales(self, params: Values, latent: Latents, xp: Any = np) -> dict[str, Tensor]:
+        """The same, for each method."""
+        return dict.fromkeys(ROLES, self.draw_scale(params, latent, xp))
+
+    def of_reference(self, params: Values) -> Values:
+        """The parameters of the reference's scale."""
+        return params
+
+    def effect(self, params: Values, xp: Any = np) -> Mixture:
+        """The new method's subject effect, in its SDs. A subject's scale multiplies its group's SD."""
+        return STANDARD
 
     def variance(self, params: Values) -> Tensor:
         """Of an error whose SD curve is one."""
@@ -88,7 +104,7 @@ class ErrorLaw(Part):
     def log_kernel(self, squares: Floats, count: Tensor, params: Values, scores: Floats = SCORES) -> Floats:
         """The log density of `count` such errors with this sum of squares, less `log_normaliser`."""
         total, unit = -np.inf, self.unit(params)
-        for score, log_mass in zip(scores, _log_masses(scores), strict=True):
+        for score, log_mass in weighted(scores).T:
             scale = unit * self.scale(score, params)
             total = np.logaddexp(total, log_mass - count * np.log(scale) - squares / scale**2 / 2)
         return np.asarray(total)
@@ -97,17 +113,28 @@ class ErrorLaw(Part):
         """The part of that density that is free of the errors."""
         return -count / 2 * np.log(2 * np.pi)
 
+    def log_constant(self, counts: Tensor, params: Values, xp: Any = np) -> Tensor:
+        """The same for whole subjects, from their numbers of reference readings and of new ones."""
+        if not self.by_method:
+            return self.log_normaliser(counts[0] + counts[1], params, xp)
+        of_reference = self.log_normaliser(counts[0], self.of_reference(params), xp)
+        return of_reference + self.log_normaliser(counts[1], params, xp)
+
     def for_kernels(self, params: Values, scores: Tensor, xp: Any = np) -> tuple[Tensor, list[Tensor]]:
-        """`log_kernel` as `kernels` takes it: degrees of freedom, or else the rows of a mixture."""
-        scale = self.unit(params, xp) * self.scale(scores, params, xp)
-        return 0.0, [_log_masses(scores, xp), -xp.log(scale), 0.5 / scale**2]
+        """`log_kernel` as `kernels` takes it: degrees of freedom, or else the columns of a mixture.
+
+        `scores` come `weighted`.
+        """
+        scale = self.unit(params, xp) * self.scale(scores[0], params, xp)
+        return 0.0, [scores[1], -xp.log(scale), 0.5 / scale**2]
 
 
-def _log_masses(scores: Tensor, xp: Any = np) -> Tensor:
-    return xp.log(scores[1] - scores[0]) - scores**2 / 2 - np.log(2 * np.pi) / 2
+def weighted(scores: Floats) -> Floats:
+    """Evenly spaced normal scores, above the logarithms of their masses."""
+    return np.array([scores, np.log(scores[1] - scores[0]) - scores**2 / 2 - np.log(2 * np.pi) / 2])
 
 
-_MASSES = np.exp(_log_masses(SCORES))
+_MASSES = np.exp(weighted(SCORES)[1])
 
 
 class NormalErrors(ErrorLaw):

@@ -31,7 +31,7 @@ class Context(NamedTuple):
     params: Values
     basis: Values
     latent: Latents
-    # What each subject's movement is multiplied by.
+    # What each subject's movement is multiplied by, in the method that is being drawn.
     scale: Tensor
     xp: Any
 
@@ -53,7 +53,8 @@ class Movement(Part):
     def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """The departure's mean at one method's readings, and its SD if that is not zero.
 
-        `earlier` has the reference's residuals over their variances, and one over those, once it is drawn.
+        Once the reference is drawn, `earlier` has its residuals over their variances at a scale of one, and
+        one over those.
         """
         return 0.0, None
 
@@ -75,15 +76,15 @@ class Occasions(Movement):
 
     def at(self, readings: Readings, earlier: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         study, basis, xp = context.study, context.basis, context.xp
-        variance = (context.scale * context.sds["occasion"](context.params, basis, xp)) ** 2
-        variance = variance[..., readings.subject]
+        variance = context.sds["occasion"](context.params, basis, xp) ** 2 + 0 * context.scale
+        variance, scale = variance[..., readings.subject], context.scale[..., readings.subject]
         if earlier is None:
-            return 0.0, xp.sqrt(variance)
+            return 0.0, scale * xp.sqrt(variance)
         # The normal regression on the reference's reading of the same occasion, where there is one.
         partner = np.full(readings.value.size, -1)
         partner[study.partners[1]] = study.partners[0]
         pull, precision = (values[..., partner] * (partner >= 0) for values in earlier)
-        return variance * pull, xp.sqrt(variance * (1 - variance * precision))
+        return variance * pull, scale * xp.sqrt(variance * (1 - variance * precision))
 
 
 @dataclass(frozen=True)

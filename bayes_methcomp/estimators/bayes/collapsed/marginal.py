@@ -13,18 +13,19 @@ from bayes_methcomp.arrays import Floats, Ints, Tensor
 from bayes_methcomp.model.kernels import total_and_gradient
 
 
-def _evaluator(mixed: bool) -> Any:
+def _evaluator(split: int, mixed: bool) -> Any:
     def evaluate(
-        columns: Floats, data: Floats, windows: Ints, df: Any, mixture: Floats
+        columns: Floats, data: Floats, windows: Ints, df: Floats, mixture: Floats
     ) -> tuple[Floats, ...]:
         total, gradient, df_gradient, mixture_gradient = total_and_gradient(
             np.ascontiguousarray(columns.T),
             np.ascontiguousarray(data),
             np.ascontiguousarray(windows),
-            df.item(),
+            split,
+            np.ascontiguousarray(df),
             np.ascontiguousarray(mixture) if mixed else None,
         )
-        return np.array(total), np.ascontiguousarray(gradient.T), np.array(df_gradient), mixture_gradient
+        return np.array(total), np.ascontiguousarray(gradient.T), df_gradient, mixture_gradient
 
     return evaluate
 
@@ -32,19 +33,19 @@ def _evaluator(mixed: bool) -> Any:
 class Marginal(Op):
     """Gives the log-likelihood of all subjects, then its gradients in the table, `df` and the mixture."""
 
-    __props__ = ("mixed",)
+    __props__ = ("split", "mixed")
 
-    def __init__(self, mixed: bool) -> None:
-        self.mixed = mixed
+    def __init__(self, split: int, mixed: bool) -> None:
+        self.split, self.mixed = split, mixed
 
     def make_node(self, columns: Tensor, data: Tensor, windows: Tensor, df: Tensor, mixture: Tensor) -> Any:
         """Declare the outputs."""
         inputs = [columns, *map(pt.as_tensor, (data, windows)), pt.cast(df, "float64"), pt.as_tensor(mixture)]
-        return Apply(self, inputs, [pt.dscalar(), columns.type(), pt.dscalar(), inputs[-1].type()])
+        return Apply(self, inputs, [pt.dscalar(), columns.type(), inputs[-2].type(), inputs[-1].type()])
 
     def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
         """Evaluate outside a compiled graph."""
-        for output, value in zip(outputs, _evaluator(self.mixed)(*inputs), strict=True):
+        for output, value in zip(outputs, _evaluator(self.split, self.mixed)(*inputs), strict=True):
             output[0] = value
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
@@ -59,5 +60,5 @@ class Marginal(Op):
 
 @register_funcify_and_cache_key(Marginal)
 def _compiled_marginal(op: Marginal, **kwargs: Any) -> tuple[Any, str | None]:
-    key = f"{fingerprint.AT_IMPORT}{op.mixed}" if fingerprint.source_is_unchanged() else None
-    return numba_njit(_evaluator(op.mixed)), key
+    key = f"{fingerprint.AT_IMPORT}{op.split}{op.mixed}" if fingerprint.source_is_unchanged() else None
+    return numba_njit(_evaluator(op.split, op.mixed)), key

@@ -51,10 +51,11 @@ class Posterior:
         self.names, free = list(problem.free), problem.free.values()
         self._positive = np.array([not isinstance(each.prior, Normal) for each in free])
         self.knees = self._positive * np.array([each.knee or NO_KNEE * each.guess for each in free])
+        self.powers = np.array([each.power for each in free])
         self._constants = model.basis(np.array(model.span.centre))
         self.origin = np.array([each.guess for each in free], dtype=float)
         # The inverse of the softplus in `parameters`.
-        scaled = self.origin[self._positive] / self.knees[self._positive]
+        scaled = (self.origin[self._positive] / self.knees[self._positive]) ** self.powers[self._positive]
         self.origin[self._positive] = scaled + np.log(-np.expm1(-scaled))
         self.axes = np.diag([each.error for each in free])
         self.axes[self._positive] *= np.maximum(scaled, 1)[:, None]
@@ -82,7 +83,8 @@ class Posterior:
     def parameters(self, positions: Floats) -> dict[str, Floats]:
         """The model's parameters, free and derived, at each position."""
         values = self.origin + positions @ self.axes.T
-        values[:, self._positive] = self.knees[self._positive] * np.logaddexp(0, values[:, self._positive])
+        softened = np.logaddexp(0, values[:, self._positive]) ** self.powers[self._positive]
+        values[:, self._positive] = self.knees[self._positive] * softened
         free = {name: np.ascontiguousarray(column) for name, column in zip(self.names, values.T, strict=True)}
         return self.model.with_derived(free, self._constants)
 
@@ -94,7 +96,7 @@ class Posterior:
 
     def inputs(self) -> Inputs:
         """The present grid and the priors, packed for the PyMC model."""
-        return Inputs(self.grid, self.priors, self.point())
+        return Inputs(self.grid, self.priors, self.point(), self.powers)
 
     def density(self) -> Density:
         """The log density and its gradient, in the present frame and on the present grid."""
