@@ -12,7 +12,7 @@ from bayes_methcomp.cli import main
 
 settings = {"sd": "root", "reference_sd": (-1, 0.6), "new_sd": (0.5, 0.4), "errors": "lognormal"}
 settings["error_parameters"] = {"noise_log_sd": 0.5}
-study = bmc.simulate(50, reference_replicates=4, new_replicates=2, **settings, seed=1)
+study = bmc.simulate(50, reference_replicates=4, new_replicates=2, **settings, seed=3)
 
 # The simulator.
 fresh = bmc.simulate(200_000, reference_replicates=1, trait=(25, 25), **settings, seed=2)

@@ -29,8 +29,8 @@ def test_blood_pressure():
     assert diagnostics["r_hat"].max() < 1.01
     assert diagnostics["ess_bulk"].min() > 1000
     for method, observed in (("reference", 6.1), ("new", 9.1)):
-        fitted = fit.precision(method, fit.levels, component="replicate", prob=0.99)
-        assert covers(np.sqrt((fitted**2).mean()), observed)
+        fitted = fit.precision(method, fit.levels, component="replicate")["estimate"]
+        assert np.sqrt(np.mean(fitted**2)) == pytest.approx(observed, rel=0.06)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,8 @@ def test_units_only_rescale(study, bayes, reference, new):
 
 def test_priors_are_printed_and_replaced_in_the_users_units(study, bayes):
     assert "subject_effect_sd" in repr(bayes.priors)
-    fit = bmc.fit_bayes(study, priors={"differential_bias": bmc.Normal(3, 0.01)}, seed=1)
-    np.testing.assert_allclose(fit.summary().loc["differential_bias"], [3, 2.98, 3.02], atol=0.004)
+    fit = bmc.fit_bayes(study, priors={"differential_bias": bmc.Normal(-1, 0.01)}, seed=1)
+    np.testing.assert_allclose(fit.summary().loc["differential_bias"], [-1, -1.02, -0.98], atol=0.004)
     assert not fit.check().table.at["prior_sensitivity", "passed"]
     assert bayes.check().table.at["prior_sensitivity", "passed"]
 
@@ -240,7 +240,7 @@ def test_real_extensions(real):
         ({}, {"subject_effect": "new"}, "needs replicates of new"),
         ({"trait": (-9, 30), "reference_sd": 1, "new_sd": 1}, {"trait": "lognormal"}, "needs positive"),
         ({}, {"priors": {"slope": bmc.Normal(1, 1)}}, "no parameter 'slope'.*'proportional_bias'"),
-        ({}, {"priors": {"new_sd": bmc.Normal(1, 1)}}, "LogNormal or Gamma"),
+        ({}, {"priors": {"new_sd": bmc.Normal(1, 1)}}, "LogNormal, Gamma or InverseGamma"),
         ({}, {"chains": 1}, "chains must be"),
     ],
 )
