@@ -17,8 +17,8 @@ from benchmarks.designs import DESIGNS, plain
 
 ESTIMATORS = ["paper", "EB", "Bayes", "plain Bayes", "normal EB", "normal Bayes"]
 NORMAL = {"errors": "normal", "sd": "linear"}
-# A third of the default's draws, for the sake of time. So few often have an R-hat over 1.01 by chance.
-SHORT_RUN, MAX_R_HAT = {"draws": 500, "chains": 2}, 1.05
+# A quarter of the default's draws, for the sake of time. So few often have an R-hat over 1.01 by chance.
+SHORT_RUN, MAX_R_HAT = {"draws": 400, "tune": 100, "chains": 2}, 1.05
 RUNS = ROOT / "benchmarks" / "runs"
 
 
@@ -204,10 +204,10 @@ def main() -> None:
                     estimator, design.clean
                 ):
                     continue
-                # Gross faults and paired widths need few studies, and Bayesian extensions take long.
+                # Gross faults and paired widths need few studies, and Bayesian fits take long.
                 few = estimator == "plain Bayes" or estimator.startswith("normal")
                 count = options.studies // (10 if few else 1)
-                count //= 2 if design.extension and "Bayes" in estimator else 1
+                count //= 2 if "Bayes" in estimator and (design.extension or design.clean and not few) else 1
                 path = RUNS / f"{name} {estimator} {options.first_seed} {count}.parquet"
                 if not (options.resume and path.exists()):
                     run(

@@ -179,8 +179,8 @@ class Grid:
         terms = tables[:, windows.sum(axis=1) // 2, : data.shape[1]] * data
         return float(16 * np.finfo(float).eps * np.abs(terms).sum())
 
-    def adapted(self, draws: Values) -> Grid:
-        """Return the smallest grid that serves all these draws of the parameters."""
+    def adapted(self, draws: Values, least_step: Floats | float = 0.0) -> Grid:
+        """Return the smallest grid that serves all these draws of the parameters, if its steps may."""
         grid = self
         for _ in range(MAX_PASSES):
             parts = np.array(
@@ -193,6 +193,7 @@ class Grid:
             lower = grid.lower + (first - 0.5) * grid.step - cut_below * width / 2
             upper = grid.lower + (last + 0.5) * grid.step + cut_above * width / 2
             step = grid.step * np.clip(divide(STEP_IN_SDS, np.sqrt(bend), 1.0), *STEP_FACTORS)
+            step = np.maximum(step, least_step)
             too_coarse = (step < SETTLED_SHARE * grid.step) & (grid.size < MAX_NODES / 2)
             grid = Grid(grid.subjects, grid.warp, lower, upper, step)
             if not (cut_below | cut_above | too_coarse).any():

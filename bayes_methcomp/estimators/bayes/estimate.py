@@ -32,7 +32,7 @@ from bayes_methcomp.study.study import Study
 
 # Nodes times draws. More than this takes some seconds, and so shows its progress.
 LONG_RUN = 60_000_000
-# Set by judgement: each repeat aims at this share of the last run's rejections.
+# Set by judgement: each repeat for poor mixing aims at this share of the last run's rejections.
 MORE_CARE = 1 / 4
 
 
@@ -127,6 +127,7 @@ def sample_joint_model(
     draws, chains = settings["draws"], settings["chains"]
     if progress is None:
         progress = bool(engine.cost * draws * chains > LONG_RUN)
+    care = 0
     for attempt in range(engine.max_runs):
         if attempt:
             engine.learn_from_run()
@@ -134,9 +135,9 @@ def sample_joint_model(
             print(f"Sampling {chains} chains{' again, with more care' if attempt else ''}", file=sys.stderr)
         run = engine.run(
             draws=draws,
-            tune=settings["tune"] * (1 + attempt),
+            tune=settings["tune"] * (1 + care),
             chains=chains,
-            target_accept=1 - (1 - settings["target_accept"]) * MORE_CARE**attempt,
+            target_accept=1 - (1 - settings["target_accept"]) * MORE_CARE**care,
             seed=settings["seed"] + attempt,
             progress_bar=progress,
         )
@@ -148,7 +149,9 @@ def sample_joint_model(
         mixed = enough and run.diagnostics["r_hat"].max() <= max_r_hat
         # Without the mode, the first run only shows where the frame and the grid belong.
         placed = (engine.found_mode or attempt > 0) and run.quadrature_error <= MAX_QUADRATURE_ERROR
-        if mixed and placed and not run.statistics["diverging"].any():
+        if not mixed or run.statistics["diverging"].any():
+            care += 1
+        elif placed:
             break
     return run.as_fit(study, problem.model, Joint, settings, runs=attempt + 1)
 

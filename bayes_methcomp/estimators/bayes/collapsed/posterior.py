@@ -27,6 +27,9 @@ PROBE_SDS = 1.25
 # How much finer and wider than it seems to need a grid is made: at the first guess, and for a rerun.
 # Set likewise.
 FIRST_MARGIN, RERUN_MARGIN = (1.5, 0.6), (1.15, 0.1)
+# A rerun's steps are at least this share of the last run's. That cuts the error severalfold, whereas serving
+# the smallest SD that was drawn can take ten times the nodes.
+LEAST_REFINED = 0.5
 # The quadrature's error is measured at so many draws.
 N_TYPICAL = 16
 # These too steer only the search, and were set by judgement. A grid is kept after a move of fewer SDs
@@ -212,6 +215,10 @@ class Posterior:
         ranked, edge = np.argsort(positions, axis=0), len(positions) // 500
         typical = positions[:: max(1, len(positions) // N_TYPICAL)]
         probes = np.vstack([typical, positions[ranked[edge]], positions[ranked[-1 - edge]]])
-        self.grid = self.grid.enlarged().adapted(self.parameters(probes)).enlarged(*RERUN_MARGIN)
+        self.grid = (
+            self.grid.enlarged()
+            .adapted(self.parameters(probes), LEAST_REFINED * self.grid.step)
+            .enlarged(*RERUN_MARGIN)
+        )
         self.origin = self.origin + self.axes @ np.median(positions, axis=0)
         self.axes = self.axes @ np.linalg.cholesky(np.cov(positions.T) + 0.01 * np.eye(len(self.names)))
