@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from .classical.bland_altman import bland_altman as bland_altman
 from .classical.differences import BlandAltman as BlandAltman
+from .classical.observed import Observed as Observed, observed as observed
 from .classical.repeatability import Repeatability as Repeatability
 from .classical.retest import fit_repeatability as fit_repeatability
 from .decisions.comparison import Comparison as Comparison, compare as compare
@@ -11,7 +12,6 @@ from .estimators.eb.estimate import fit_eb as fit_eb
 from .exceptions import DataError as DataError, FitWarning as FitWarning
 from .fit.checks import Checks as Checks
 from .fit.fit import Fit as Fit
-from .fit.tolerance import Tolerance as Tolerance
 from .fit.verdict import Verdict as Verdict
 from .model.priors import (
     Gamma as Gamma,
@@ -46,5 +46,6 @@ from .reading.read import read_study as read_study
 from .reporting.build import Report as Report, report as report
 from .storage.files import load as load
 from .study.study import Study as Study
+from .study.tolerance import Tolerance as Tolerance
 
 __version__: str

@@ -70,7 +70,9 @@ def test_true_values_over_seven_decades(estimator):
         **settings | {"n_subjects": 400, "new_replicates": 1, "trait": np.geomspace(3, 3e6, 400)}, seed=2
     )
     with pytest.warns(bmc.FitWarning, match="outside the studied range"):
-        table = estimator(drawn("seven decades")[0]).true_value(np.r_[unseen.new.value, 1e8])[:-1]
+        table = (fit := estimator(drawn("seven decades")[0])).true_value(np.r_[unseen.new.value, 1e8])[:-1]
+    centiles = np.quantile(fit.study.truth.true_values, [0.1, 0.5, 0.9])
+    np.testing.assert_allclose(fit.decision_levels, centiles, rtol=0.15)
     inside = (table["lower"] <= unseen.truth.true_values) & (unseen.truth.true_values <= table["upper"])
     assert inside.to_numpy().reshape(4, -1).mean(axis=1).min() > 0.85
 

@@ -19,10 +19,10 @@ from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.exceptions import DataError, require_choice, require_count
 from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import VERDICTS, Judged
 from bayes_methcomp.model.simulate import replicate_study, simulate
 from bayes_methcomp.study.study import Study
+from bayes_methcomp.study.tolerance import Tolerance
 
 MAX_FITS = 200_000
 NO_BIAS = {"differential_bias": 0.0, "proportional_bias": 1.0}

@@ -17,11 +17,11 @@ from scipy.special import gammaincinv
 from bayes_methcomp.arrays import Floats, as_columns, as_levels, divide
 from bayes_methcomp.display import number
 from bayes_methcomp.exceptions import DataError
-from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.intervals.bands import interval_table
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.base import Values
 from bayes_methcomp.model.parts.separate_errors import SeparateStudentErrors
+from bayes_methcomp.study.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from bayes_methcomp.fit.fit import Fit
@@ -206,11 +206,15 @@ def curve_table(
     prob: float,
     simultaneous: bool = False,
     index: Any = None,
+    drawn: Floats | None = None,
 ) -> pd.DataFrame:
-    """A quantity with its intervals: a row for each level, or else for each name in `index`."""
+    """A quantity with its intervals: a row for each level, or else for each name in `index`.
+
+    `drawn` saves computing its draws again.
+    """
     levels, point = levels_of(fit, at), fit.record.point
     return interval_table(
-        curve(Curves.of(fit, levels)),
+        curve(Curves.of(fit, levels)) if drawn is None else drawn,
         pd.Index(levels, name="true_value") if index is None else index,
         prob,
         estimate=curve(Curves.of(fit, levels, point))[0] if point else None,

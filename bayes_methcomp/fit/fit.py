@@ -30,7 +30,6 @@ from bayes_methcomp.fit.curves import (
 from bayes_methcomp.fit.record import Record
 from bayes_methcomp.fit.sampling import Sampling
 from bayes_methcomp.fit.sensitivity import sensitivity
-from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import Judged, Verdict, judge
 from bayes_methcomp.model.model import Model
 from bayes_methcomp.model.parts.effect import UnsplitEffect
@@ -38,9 +37,13 @@ from bayes_methcomp.model.priors import Priors
 from bayes_methcomp.model.simulate import replicate_study
 from bayes_methcomp.robust.gross_errors import GrossErrors, announce, described
 from bayes_methcomp.study.study import Study
+from bayes_methcomp.study.tolerance import Tolerance
 
 if TYPE_CHECKING:
     import xarray as xr
+
+# Set by judgement: no sound estimate of a true value lies so many errors from the subject's own mean.
+FAR_SDS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,7 +137,10 @@ class Fit(Displayed):
     @property
     def decision_levels(self) -> Floats:
         """The 10th, 50th and 90th centile of the subjects' estimated true values."""
-        return np.nanquantile(self.levels, [0.1, 0.5, 0.9])
+        # The paper's BLUPs share one error variance, which over many decades lifts the lowest far too high.
+        level, sd = self.model.rough_true_values(self.kept, self.typical)
+        is_far = np.abs(self.levels - level) > FAR_SDS * sd
+        return np.nanquantile(np.where(is_far, level, self.levels), [0.1, 0.5, 0.9])
 
     def thinned(self, most: int) -> dict[str, Floats]:
         """Return at most this many draws of each parameter, evenly spaced."""

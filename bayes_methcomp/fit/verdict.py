@@ -12,7 +12,7 @@ from bayes_methcomp.arrays import Floats
 from bayes_methcomp.display import Displayed, number, percent
 from bayes_methcomp.exceptions import DataError
 from bayes_methcomp.fit.curves import Curves, curve_table, levels_of, require_comparable, share_within
-from bayes_methcomp.fit.tolerance import Tolerance
+from bayes_methcomp.study.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from bayes_methcomp.fit.fit import Fit
@@ -89,7 +89,7 @@ def judge(
         probability = np.mean(
             np.abs(drawn) <= tolerance.at(levels) if on == "bias" else drawn >= required, axis=0
         )
-        return curve_table(fit, quantity, levels, prob).assign(
+        return curve_table(fit, quantity, levels, prob, drawn=drawn).assign(
             probability=probability,
             verdict=np.array(VERDICTS)[1 + (probability >= prob).astype(int) - (probability <= 1 - prob)],
             extrapolated=model.span.excludes(levels),

@@ -14,7 +14,6 @@ from bayes_methcomp.exceptions import DataError, FitWarning
 from bayes_methcomp.fit.calibration import Population
 from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.fit import Fit
-from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import VERDICTS, Verdict
 from bayes_methcomp.plots.style import (
     COLOURS,
@@ -24,6 +23,7 @@ from bayes_methcomp.plots.style import (
     Overlay,
     method_name,
 )
+from bayes_methcomp.study.tolerance import Tolerance
 
 type Index = Literal["limits", "percentage", "probability", "mse", "rmse", "precision_ratio"]
 

@@ -14,6 +14,7 @@ from bayes_methcomp.arguments import Numbers, Probability, Seed, checked
 from bayes_methcomp.atomic import PathLike, require_writable
 from bayes_methcomp.classical.bland_altman import bland_altman
 from bayes_methcomp.classical.differences import BlandAltman
+from bayes_methcomp.classical.observed import observed
 from bayes_methcomp.classical.retest import fit_repeatability
 from bayes_methcomp.decisions.comparison import (
     SCORES,
@@ -27,7 +28,6 @@ from bayes_methcomp.estimators.eb.estimate import fit_eb
 from bayes_methcomp.exceptions import DataError, FitWarning
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.record import installed_versions
-from bayes_methcomp.fit.tolerance import Tolerance
 from bayes_methcomp.fit.verdict import Verdict
 from bayes_methcomp.plots import agreement, classical, diagnostics, fits as fit_plots
 from bayes_methcomp.plots.style import Fits, as_figure, named
@@ -36,6 +36,7 @@ from bayes_methcomp.reporting.page import Report, Section, readable
 from bayes_methcomp.robust.gross_errors import OPENING, GrossErrors
 from bayes_methcomp.study.requirements import require_fittable
 from bayes_methcomp.study.study import NOTHING_LEFT_OUT, Study
+from bayes_methcomp.study.tolerance import Tolerance
 
 # The page lists at most so many gross errors; the exported table has them all.
 MOST_SHOWN = 50
@@ -108,6 +109,7 @@ def report(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", OPENING, FitWarning)
         limits = page.bland_altman()
+        page.observed(tolerance)
         page.repeatability()
     if fits:
         page.checks(name)
@@ -347,6 +349,25 @@ class _Builder:
                 )
             return limits
         return None
+
+    def observed(self, tolerance: Tolerance | None) -> None:
+        self._section("observed", "What was observed")
+        with self._unless_refused("The observed agreement"):
+            seen, intervals = observed(self.study), f"with {percent(self.prob)} confidence intervals"
+            self._say(*seen.notes(), "These figures rest on no model, and include any gross error.")
+            if tolerance:
+                table, allowed = (
+                    seen.within(tolerance, prob=self.prob),
+                    tolerance.describe(self.study.new.units),
+                )
+                self.report.findings.append(wording.observed_finding(table.loc["all"], allowed))
+                self._table("observed_within", f"Share of pairs within {allowed}, {intervals}", table)
+            self._table(
+                "observed",
+                f"Indices of agreement, {intervals}. Arms is the root mean square difference and mard the "
+                "mean absolute difference in percent; 90% of differences are within the tdi",
+                seen.summary(self.prob),
+            )
 
     def repeatability(self) -> None:
         self._section("repeatability", "Repeatability")

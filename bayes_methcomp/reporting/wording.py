@@ -144,6 +144,13 @@ def gross_findings(table: pd.DataFrame, study: Study, fit: Fit | None, prob: flo
     return [*findings, " ".join([*(f"With {them} kept, {figure}." for figure in figures), counted]).strip()]
 
 
+def observed_finding(share: pd.Series, allowed: str) -> str:
+    """The observed share of pairs within a tolerance."""
+    limits = f" [{share['lower']:.1%}, {share['upper']:.1%}]" if share.notna().all() else ""
+    count = f"Of the {share['pairs']:,.0f} pairs of readings"
+    return f"{count}, {share['estimate']:.1%}{limits} were within {allowed}."
+
+
 def agreement_finding(limits: BlandAltman, prob: float) -> str:
     """What the classical limits say."""
     summary = limits.summary(prob)

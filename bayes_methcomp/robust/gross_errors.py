@@ -77,7 +77,7 @@ def outlier_table(
     )
 
 
-def described(table: pd.DataFrame) -> list[str]:
+def described(table: pd.DataFrame, kept_as: str = "fitted") -> list[str]:
     """A sentence that names the gross errors in such a table; none if it is empty."""
     if table.empty:
         return []
@@ -89,7 +89,7 @@ def described(table: pd.DataFrame) -> list[str]:
     ]
     more = [f"outliers() lists {len(table) - MOST_NAMED:,} more"] * (len(table) > MOST_NAMED)
     count, verb = ("one reading", "It was") if len(table) == 1 else (f"{len(table):,} readings", "They were")
-    fate = "left out of the estimates" if table["left_out"].all() else "fitted like any other"
+    fate = "left out of the estimates" if table["left_out"].all() else f"{kept_as} like any other"
     return [f"{OPENING} {count}: {'; '.join(named + more)}. {verb} {fate}."]
 
 

@@ -18,6 +18,9 @@ from bayes_methcomp.study.rounding import common_step
 MAX_READINGS = 10_000_000
 NOTHING_LEFT_OUT = "Nothing was left out."
 ROLES = ("reference", "new")
+# Readings plainly move together if their correlation is so many standard errors above zero, and ignoring it
+# would widen the limits of agreement by this share. Both set by judgement.
+PLAIN_ERRORS, MATERIAL_WIDENING = 3.5, 0.1
 
 type GrossErrorPolicy = Literal["exclude", "keep"]
 
@@ -131,6 +134,26 @@ class Study(Displayed):
     def pairs(self) -> tuple[Readings, Readings]:
         """Those readings."""
         return self.reference.select(self.partners[0]), self.new.select(self.partners[1])
+
+    @cached_property
+    def by_moment(self) -> Study:
+        """A study with times, in which the readings taken at one time are partners."""
+        moments = np.unique(self.table["time"], return_inverse=True)[1]
+        return replace(self, table=self.table.assign(replicate=moments))
+
+    @cached_property
+    def moves_together(self) -> bool:
+        """Whether the readings that the layout pairs plainly follow one changing true value."""
+        reference, new = self.pairs
+        df, products = np.maximum(reference.count - 1, 0).sum(), self.paired_products.sum()
+        if not (self.paired and self.design == "plain" and df):
+            return False
+        correlation = divide(products, np.sqrt(reference.sum_of_squares.sum() * new.sum_of_squares.sum()))
+        # Between readings of different occasions, a difference's variance gains twice their covariance.
+        material = 2 * products / df > ((1 + MATERIAL_WIDENING) ** 2 - 1) * np.var(
+            new.value - reference.value
+        )
+        return bool(material and correlation**2 * (df - 1) > PLAIN_ERRORS**2 * (1 - correlation**2))
 
     def elapsed(self, method: Readings) -> Floats:
         """Time of each reading from the middle of its subject's reference readings."""

@@ -20,7 +20,7 @@ class Tolerance:
     absolute : float, optional
         In the reference's units.
     percent : float, optional
-        Of the true value; 15 means 15%.
+        Of the true value or, in `observed`, of the reference's reading; 15 means 15%.
 
     Examples
     --------
