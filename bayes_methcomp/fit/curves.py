@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.interpolate import CubicSpline
 from scipy.special import gammaincinv
 
 from bayes_methcomp.arrays import Floats, as_columns, as_levels, divide
@@ -128,6 +127,8 @@ class Curves:
         span = self.model.span
         outside = span.excludes(self.x)
         if isinstance(self.model.errors, SeparateStudentErrors) and self.x.size > 2 * N_ANCHORS:
+            from scipy.interpolate import CubicSpline
+
             anchors = np.linspace(span.log_level(span.low), span.log_level(span.high), N_ANCHORS)
             few = replace(self, basis=self.model.basis(np.r_[span.from_log_level(anchors), self.x[outside]]))
             found = self.model.errors.limit(side, coverage, few.law(method))

@@ -47,8 +47,8 @@ class SeparateStudentErrors(StudentErrors):
 
     @property
     def sentence(self) -> str:  # type: ignore[override]
-        skew = " that may be skewed" * self.skewed
-        return f"Student t errors{skew}{', with degrees of freedom for each method' * self.by_method}"
+        traits = ["separate for each method"] * self.by_method + ["possibly skewed"] * self.skewed
+        return super().sentence + f" ({', and '.join(traits)})" * bool(traits)
 
     @property
     def free(self) -> dict[str, Free]:  # type: ignore[override]

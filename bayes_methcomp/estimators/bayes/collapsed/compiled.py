@@ -151,6 +151,7 @@ def _c_density(mixed: bool, replacement: str) -> Any:
             numba.carray(packed, 10, np.int64)
         )
         free = np.int64(n_free)
+        # Where each array starts, after that header and the origin.
         axes = 10 + free
         knees = axes + free * free
         nodes = knees + free + n_constants
@@ -169,7 +170,9 @@ def _c_density(mixed: bool, replacement: str) -> Any:
             shared[free + index] = given[knees + index]
 
         call: Any = _call
+        # A pass over no rows only says how much room the others need.
         n_saved = call(address, (_PRIORS, 0, shared, given, slopes, slopes, slopes))
+        # The first table has one row: the log prior, then each block's degrees of freedom.
         few, table, constants = np.empty(3), np.empty((n_nodes, n_columns)), np.empty(n_counts)
         n_scores *= mixed
         mixture, saved = np.empty((n_scores, 3)), np.empty(n_saved * (n_nodes + n_counts + n_scores))
@@ -186,6 +189,7 @@ def _c_density(mixed: bool, replacement: str) -> Any:
             few[1:],
             mixture if mixed else None,
         )
+        # Each table now holds the derivatives in its own entries, for the backward passes.
         total += few[0]
         few[0], few[1], few[2] = 1, df_slopes[0], df_slopes[1]
         for index in range(n_counts):
