@@ -175,6 +175,12 @@ def test_bayes_gives_the_mean_of_a_skewed_effect_and_each_method_its_own_sd():
     np.testing.assert_allclose(curve.iloc[5::11], singly, rtol=1e-3)
 
 
+def test_one_wide_pair_among_few_leaves_ebs_sd_a_usable_interval(real):
+    # Of 17 pairs, one differs by 96 and the rest by under 50.
+    _, lower, upper = bmc.fit_eb(real("peak_flow.csv")).summary().loc["new_replicate_sd"]
+    assert lower < 20 < upper < 96
+
+
 def test_ebs_limits_follow_a_skewed_effect_and_its_lines_the_curves():
     settings = DESIGNS["skewed effect"].settings | {"n_subjects": 4000, "subject_effect_sd": 20}
     study, _ = replace(DESIGNS["skewed effect"], settings=settings).draw(np.random.default_rng(1))

@@ -30,6 +30,8 @@ MAX_CORRELATION = 0.9
 # Under heavy tails most samples lack the rare errors that make up much of the variance, so the draws are
 # stretched upward, after Hall (1992). Set by simulating other designs than the manual's.
 UNSEEN_TAIL = 2.5
+# That at most multiplies an SD by this. Set by judgement: with a few subjects it would run to thirtyfold.
+MAX_STRETCH = 1.5
 # Student's weights have at least this many degrees of freedom. Set by judgement, as real studies have.
 LEAST_DF = 3
 # An SD keeps this share of its padded value. Set by judgement.
@@ -192,7 +194,7 @@ class Profile:
         correlation = np.clip(covariance * np.sqrt(2 * df), -MAX_CORRELATION, MAX_CORRELATION)
         score = correlation * partner + np.sqrt(1 - correlation**2) * normals[:, 0]
         excess = (1 - 1 / self.dispersion) / np.sqrt(self.dispersion * self._df.sum())
-        score += UNSEEN_TAIL * excess * np.maximum(score + 1, 0) ** 2
+        stretched = score + UNSEEN_TAIL * excess * np.maximum(score + 1, 0) ** 2
         row = np.searchsorted(np.cumsum(self._shape_mass)[:-1], rng.random(len(normals)))
         log_ratio, log_squares = np.empty((2, len(normals)))
         for k in np.unique(row):
@@ -202,7 +204,10 @@ class Profile:
             )
             log_squares[chosen] = np.interp(log_ratio[chosen], self._ratios[k], self._log_squares[k])
         # Wilson and Hilferty's chi-square over its degrees of freedom.
-        chance = np.maximum(1 - 2 / (9 * df) - score * np.sqrt(2 / (9 * df)), 0.1) ** 3
+        plain, chance = (
+            np.maximum(1 - 2 / (9 * df) - np.array([score, stretched]) * np.sqrt(2 / (9 * df)), 0.1) ** 3
+        )
+        chance = np.maximum(chance, plain / MAX_STRETCH**2)
         at_bottom = np.sqrt(self._unit * np.exp(log_squares) / self._df.sum() / chance)
         rise = log_rise(log_ratio[:, None], self._shapes[row, None], self._form.place(at), self._form.axis)
         draws = self._unpadded(at_bottom[:, None] * np.exp(rise))
