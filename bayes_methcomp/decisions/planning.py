@@ -20,6 +20,7 @@ from bayes_methcomp.exceptions import DataError, require_choice, require_count
 from bayes_methcomp.fit.curves import Compared
 from bayes_methcomp.fit.fit import Fit
 from bayes_methcomp.fit.verdict import VERDICTS, Judged
+from bayes_methcomp.model.parts.effect import UnsplitEffect
 from bayes_methcomp.model.simulate import replicate_study, simulate
 from bayes_methcomp.study.study import Study
 from bayes_methcomp.study.tolerance import Tolerance
@@ -199,7 +200,11 @@ def _assumptions(assumed: Fit | Mapping[str, Any]) -> str:
     if isinstance(assumed, Fit):
         estimates = assumed.summary()["estimate"]
         listed = ", ".join(f"{name} {number(value, 3)}" for name, value in estimates.items())
-        return f"Assumed, with the uncertainty of the pilot ({assumed.label}): {listed}."
+        unsplit = (
+            " The pilot cannot show a subject effect, so none was assumed. With one, replicates of the new "
+            "method would help less."
+        ) * isinstance(assumed.model.methods["new"].effect, UnsplitEffect)
+        return f"Assumed, with the uncertainty of the pilot ({assumed.label}): {listed}.{unsplit}"
     defaults = {name: signature(simulate).parameters[name].default for name in ALWAYS_STATED}
     settings = defaults | {name: value for name, value in assumed.items() if name not in NO_BIAS}
     settings = {name: assumed[name] for name in NO_BIAS if not assumed.get("new_mean")} | settings

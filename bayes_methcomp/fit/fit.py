@@ -332,7 +332,8 @@ class Fit(Displayed):
         ):
             raise DataError(
                 f"This fit has only the total error of {self.study.new.name}. Splitting it needs replicates "
-                "of that method (three or more with time=) and as_published=False. Use component='total'."
+                "of that method (three or more with time=) and as_published=False. Ask for the total "
+                "error of one reading."
             )
         return curve_table(self, lambda curves: curves.sd(method, component), at, prob, simultaneous)
 
