@@ -130,6 +130,41 @@ def test_each_design_is_paired_as_it_should_be(data):
     assert sum(study.moves_together for study in steady) <= 1
 
 
+@pytest.mark.parametrize("unit", [1, 1 / 24, 0.1])
+@pytest.mark.parametrize(
+    ("reference", "new", "mean"),
+    [
+        # Times and readings: two equally near; duplicates at one time; one chance coincidence.
+        ([(0, 0), (2, 20), (4, 40), (6, 60)], [(1, 11), (3, 31), (5, 51)], 1),
+        ([(0, 0), (0, 4), (1, 1), (1, 5)], [(0, 3), (1, 4)], 1),
+        ([(0, 0), (60, 10), (120, 20), (180, 30)], [(0, 0), (61, 12), (121, 22), (181, 32)], 1.5),
+    ],
+)
+def test_pairs_in_time_do_not_depend_on_its_unit_or_on_the_order_of_rows(reference, new, mean, unit):
+    rows = [
+        (subject, method, 7 + unit * time, 5 * subject + value)
+        for subject in range(10)
+        for method, readings in (("R", reference), ("N", new))
+        for time, value in readings
+    ]
+    for each in (rows, rows[::-1]):
+        columns = {"subject": "s", "method": "m", "time": "t", "value": "v"}
+        study = bmc.read_study(pd.DataFrame(each, columns=list("smtv")), **columns, reference="R", new="N")
+        assert bmc.observed(study).summary().at["mean_difference", "estimate"] == pytest.approx(mean)
+
+
+def test_degenerate_indices():
+    level = np.arange(100.0, 200, 10)
+    for unit in (1, 0.1):
+        constant = of_pairs(unit * level, unit * (level + 2))
+        np.testing.assert_allclose(constant.summary().loc["mean_difference"], [2 * unit, np.nan, np.nan])
+        assert "has no interval" in repr(constant)
+    assert of_pairs([1, 2, 3, 4, 5, 6], [6, 4, 5, 2, 3, 1.5]).summary().at["icc", "estimate"] < -1
+    table = dict.fromkeys("abc", level) | {"d": level + np.r_[1:10, 15]}
+    thrice = bmc.observed(bmc.read_study(table, reference=list("abc"), new="d"))
+    assert thrice.summary().at["tdi", "estimate"] == 9
+
+
 def test_a_typo_is_named_and_counted_and_the_report_has_the_share(data):
     study = bmc.read_study(data.parent / "cases" / "typo.csv", reference="first", new="second")
     seen = bmc.observed(study)

@@ -122,7 +122,8 @@ def bland_altman(
 
 def _simultaneous(study: Study) -> tuple[Readings, Readings]:
     if study.design == "time":
-        return study.by_moment.pairs
+        moments = np.unique(study.table["time"], return_inverse=True)[1]
+        return replace(study, table=study.table.assign(replicate=moments)).pairs
     if not study.paired:
         raise DataError(
             "A varying true value needs to know which readings are pairs. Read the study with occasion=."

@@ -51,6 +51,7 @@ def observed(study: Study) -> "Observed":
     """
     study.require_same_units("Convert one, or fit the study and use method='recalibrated'.")
     pairs = Pairs.of(study)
+    _require_enough(pairs)
     require_varying(study.reference.name, pairs.reference)
     require_varying(study.new.name, pairs.new)
     return Observed(study, pairs)
@@ -105,9 +106,7 @@ class Observed(Displayed):
             pairs = pairs.select(
                 _at_least(pairs.reference, between[0]) & _at_least(-pairs.reference, -between[1])
             )
-        if pairs.new.size < MIN_SUBJECTS:
-            place = f" with the reference from {between[0]:g} to {between[1]:g}" if between else ""
-            raise DataError(f"The indices need {MIN_SUBJECTS} pairs, and there are {pairs.new.size}{place}.")
+            _require_enough(pairs, f" with the reference from {between[0]:g} to {between[1]:g}")
         sizes, level = np.abs(pairs.new - pairs.reference), np.abs(pairs.reference)
         sums = pairs.sums(*Moments.terms(pairs.reference, pairs.new))
         relative = pairs.sums(divide(sizes, level), np.sign(level))
@@ -116,12 +115,17 @@ class Observed(Displayed):
         def index(formula: Callable[[Moments], Floats]) -> Floats:
             return jackknife(lambda totals: formula(Moments.of(totals)), sums, prob)
 
+        def correlation(formula: Callable[[Moments], Floats]) -> Floats:
+            # On Fisher's scale, which the ICC of readings that run opposite ways can leave.
+            limits = np.tanh(index(lambda moments: np.arctanh(formula(moments))))[1:]
+            return np.r_[index(formula)[0], limits]
+
         rows = {
             "mean_difference": index(lambda moments: moments.mean_difference),
             "arms": np.exp(index(lambda moments: np.log(moments.mean_square) / 2)),
             "mard": 100 * np.exp(jackknife(lambda totals: np.log(totals[0] / totals[1]), relative, prob)),
-            "concordance": np.tanh(index(lambda moments: np.arctanh(moments.concordance))),
-            "icc": np.tanh(index(lambda moments: np.arctanh(icc(*moments.mean_squares, moments.size)))),
+            "concordance": correlation(lambda moments: moments.concordance),
+            "icc": correlation(lambda moments: icc(*moments.mean_squares, moments.size)),
             "tdi": self._deviation(pairs, sizes, coverage, prob),
             "tdi_normal": np.exp(index(lambda moments: np.log(moments.normal_deviation(coverage)))),
         }
@@ -129,14 +133,15 @@ class Observed(Displayed):
             if sums.shape[1] < pairs.new.size:
                 raise DataError("The published intervals are for single pairs. Leave out as_published=.")
             whole = Moments.of(sums.sum(axis=1))
-            rows["concordance"][1:] = concordance_limits(whole, prob)
-            rows["icc"][1:] = icc_limits(*whole.mean_squares, size, 2, prob)  # type: ignore[arg-type]
-            rows["tdi_normal"] = lins_deviation(whole, coverage, prob)
+            with np.errstate(all="ignore"):
+                rows["concordance"][1:] = concordance_limits(whole, prob)
+                rows["icc"][1:] = icc_limits(*whole.mean_squares, size, 2, prob)  # type: ignore[arg-type]
+                rows["tdi_normal"] = lins_deviation(whole, coverage, prob)
         return pd.DataFrame(list(rows.values()), list(rows), COLUMNS)
 
     def _deviation(self, pairs: Pairs, sizes: Floats, coverage: float, prob: float) -> Floats:
         limits = Singles(sizes, pairs.subject).centile(sizes, coverage, prob)
-        estimate = np.quantile(sizes, coverage, weights=pairs.weight, method="inverted_cdf")
+        estimate = np.quantile(sizes, coverage * (1 - SLACK), weights=pairs.weight, method="inverted_cdf")
         if np.unique(pairs.subject).size < MIN_SUBJECTS:
             return np.array([estimate, np.nan, np.nan])
         # A centile of rounded differences is known only to within half a step.
@@ -252,6 +257,10 @@ class Observed(Displayed):
         notes = [f"{pairs.new.size:,} pairs from {n_subjects:,} subjects. {PAIRINGS[pairs.pairing]}"]
         if n_subjects < MIN_SUBJECTS:
             notes.append(f"Intervals need {MIN_SUBJECTS} subjects.")
+        elif self.summary().isna().any(axis=None):
+            notes.append(
+                "An index has no interval if subjects do not differ in it, or if one alone decides it."
+            )
         return notes + left_out_notes(
             {
                 "readings without a partner": pairs.unpaired,
@@ -267,3 +276,8 @@ class Observed(Displayed):
 
 def _at_least(values: Floats, bound: Floats | float) -> np.ndarray:
     return values + SLACK * np.abs(values) >= bound
+
+
+def _require_enough(pairs: Pairs, place: str = "") -> None:
+    if pairs.new.size < MIN_SUBJECTS:
+        raise DataError(f"Too few pairs: there are {pairs.new.size}{place}, and {MIN_SUBJECTS} are needed.")

@@ -9,6 +9,8 @@ from bayes_methcomp.arrays import Floats, Ints
 
 # Fewer cannot show how subjects differ.
 MIN_SUBJECTS = 3
+# An interval narrower than this share of its estimate shows only that the subjects are all alike in it.
+ROUNDING_NOISE = 1e-10
 
 
 def jackknife(statistic: Callable[[Floats], Floats], sums: Floats, prob: float) -> Floats:
@@ -20,9 +22,10 @@ def jackknife(statistic: Callable[[Floats], Floats], sums: Floats, prob: float) 
     with np.errstate(all="ignore"):
         estimate, without = statistic(total)[0], statistic(total - sums)
         squares = (without - without.mean()) ** 2
-        df = np.minimum(2 * size * squares.mean() ** 2 / squares.var(), size - 1)
+        df = np.fmin(2 * size * squares.mean() ** 2 / squares.var(), size - 1)
         reach = stdtrit(df, (1 + prob) / 2) * np.sqrt((size - 1) * squares.mean())
-    return estimate + np.array([0, -reach, reach] if size >= MIN_SUBJECTS else [0, np.nan, np.nan])
+    shown = size >= MIN_SUBJECTS and reach > ROUNDING_NOISE * abs(estimate)
+    return estimate + np.array([0, -reach, reach] if shown else [0, np.nan, np.nan])
 
 
 def share(marked: np.ndarray, weight: Floats, subject: Ints, prob: float) -> Floats:

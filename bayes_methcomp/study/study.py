@@ -136,12 +136,6 @@ class Study(Displayed):
         return self.reference.select(self.partners[0]), self.new.select(self.partners[1])
 
     @cached_property
-    def by_moment(self) -> Study:
-        """A study with times, in which the readings taken at one time are partners."""
-        moments = np.unique(self.table["time"], return_inverse=True)[1]
-        return replace(self, table=self.table.assign(replicate=moments))
-
-    @cached_property
     def moves_together(self) -> bool:
         """Whether the readings that the layout pairs plainly follow one changing true value."""
         reference, new = self.pairs
