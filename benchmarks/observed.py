@@ -19,7 +19,7 @@ DESIGNS = {
     "40 subjects, 3 + 3, subject effect": (40, replicates(3, 3, **PLAIN, subject_effect_sd=6)),
     "10 subjects, 20 pairs each, subject effect": (
         10,
-        replicates(20, 20, **PLAIN, subject_effect_sd=4, occasion_sd=30),
+        replicates(20, 20, **PLAIN, subject_effect_sd=4, occasion_sd=10),
     ),
 }
 OF_CLASSIFICATION = ["sensitivity", "kappa"]
