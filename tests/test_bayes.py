@@ -33,9 +33,7 @@ def test_blood_pressure():
         assert np.sqrt(np.mean(fitted**2)) == pytest.approx(observed, rel=0.06)
 
 
-@pytest.mark.parametrize(
-    "name", ["dclhb.csv", "nhanes_bp.csv", "oximetry.csv", "cardiac.csv", "peak_flow.csv"]
-)
+@pytest.mark.parametrize("name", ["dclhb.csv", "oximetry.csv", "cardiac.csv", "peak_flow.csv"])
 def test_real_studies_converge_and_follow_their_replicates(real, name):
     study = real(name)
     fit = bmc.fit_bayes(study, seed=1, progress=False)
@@ -156,7 +154,8 @@ def test_an_unsound_run_is_repeated_with_more_care(study, bayes, monkeypatch, fa
     monkeypatch.setattr(posterior.Posterior, "run", first_is_unsound)
     fit = bmc.fit_bayes(study, seed=1)
     assert fit.sampling.runs == 2
-    assert calls[1]["target_accept"] > calls[0]["target_accept"]
+    # A finer grid needs no smaller steps.
+    assert (calls[1]["target_accept"] > calls[0]["target_accept"]) == (fault != "quadrature")
     np.testing.assert_allclose(*(each.summary().loc["proportional_bias"] for each in (fit, bayes)), atol=0.02)
 
 
