@@ -47,9 +47,9 @@ class ErrorLaw(Part):
 
     def mean_square(self, params: Values, xp: Any = np) -> Tensor:
         """Of `scale`."""
-        return sum(
-            mass * self.scale(score, params, xp) ** 2 for score, mass in zip(SCORES, _MASSES, strict=True)
-        )
+        # PyTensor's Python mode cannot add more than 31 terms at once.
+        nodes = weighted(np.linspace(-7, 7, 25)).T
+        return sum(np.exp(log_mass) * self.scale(score, params, xp) ** 2 for score, log_mass in nodes)
 
     def unit(self, params: Values, xp: Any = np) -> Tensor:
         """What `scale` is multiplied by."""
